@@ -1,0 +1,240 @@
+//! The checked settings, policies and users aside.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
+
+use http::{HeaderName, HeaderValue, Uri, uri::Authority};
+use ipnet::IpNet;
+
+use super::{Policy, UserRecord};
+use crate::request::{PathPattern, Source, Wildcard};
+
+/// A checked configuration.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// A short digest of the text, which tells gateways' configurations apart.
+    pub(crate) hash: String,
+    pub(crate) listen: SocketAddr,
+    /// Empty when there is no top-level upstream.
+    pub(crate) upstream: Vec<Upstream>,
+    pub(crate) max_buffered_body: usize,
+    pub(crate) routes: Vec<Route>,
+    pub(crate) tls: Option<TlsConfig>,
+    pub(crate) proxy: ProxyConfig,
+    pub(crate) store: StoreConfig,
+    pub(crate) client: ClientConfig,
+    pub(crate) identity: IdentityConfig,
+    pub(crate) users: BTreeMap<String, UserRecord>,
+    pub(crate) headers: HeadersConfig,
+    pub(crate) cors: Option<CorsConfig>,
+    pub(crate) admin: AdminConfig,
+    pub(crate) forward_auth: Option<SocketAddr>,
+    pub(crate) alerts: Option<AlertsConfig>,
+    pub(crate) log: LogConfig,
+    pub(crate) policies: Vec<Arc<Policy>>,
+}
+
+/// Text that never shows in a log or an error.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) struct Secret(String);
+
+impl Secret {
+    pub(crate) fn new(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub(crate) fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str("[secret]")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Networks(pub(crate) Vec<IpNet>);
+
+impl Networks {
+    /// `address` must be canonical: `::ffff:a.b.c.d` is not in an IPv4 network.
+    pub(crate) fn contains(&self, address: IpAddr) -> bool {
+        self.0.iter().any(|network| network.contains(&address))
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum UpstreamScheme {
+    Http,
+    Https,
+    H2c,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Upstream {
+    pub(crate) scheme: UpstreamScheme,
+    /// As written: the port may be absent.
+    pub(crate) authority: Authority,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Route {
+    /// In lower case. Empty means any, here and for `paths`.
+    pub(crate) hosts: Vec<Wildcard>,
+    pub(crate) paths: Vec<PathPattern>,
+    pub(crate) upstream: Vec<Upstream>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct TlsConfig {
+    pub(crate) cert: PathBuf,
+    pub(crate) key: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ProxyConfig {
+    pub(crate) connect_timeout: Duration,
+    pub(crate) response_timeout: Duration,
+    pub(crate) idle_timeout: Duration,
+    pub(crate) drain_delay: Duration,
+    pub(crate) drain_timeout: Duration,
+    pub(crate) connection_lifetime: Duration,
+    pub(crate) max_connections: usize,
+    pub(crate) preserve_host: bool,
+    pub(crate) ca_file: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct StoreConfig {
+    /// `None` keeps everything in memory.
+    pub(crate) redis: Option<RedisConfig>,
+    pub(crate) prefix: String,
+    pub(crate) timeout: Duration,
+    pub(crate) on_failure: FailureMode,
+    pub(crate) max_keys: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct RedisConfig {
+    pub(crate) topology: Topology,
+    pub(crate) username: Option<String>,
+    pub(crate) password: Option<Secret>,
+    pub(crate) ca_file: Option<PathBuf>,
+    pub(crate) scripting: Scripting,
+}
+
+/// URLs may hold passwords.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Topology {
+    Single(Secret),
+    Sentinel { sentinels: Vec<Secret>, master: String },
+    Cluster(Vec<Secret>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Scripting {
+    Eval,
+    Function,
+}
+
+/// Ordered from the most lenient.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum FailureMode {
+    Allow,
+    Local,
+    Deny,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ClientConfig {
+    pub(crate) trusted_proxies: Networks,
+    pub(crate) address_header: HeaderName,
+    pub(crate) ipv6_prefix: u8,
+    pub(crate) exempt: Networks,
+    pub(crate) deny: Networks,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct IdentityConfig {
+    pub(crate) user: Option<Source>,
+    pub(crate) tenant: Option<Source>,
+    pub(crate) tier: Option<Source>,
+    /// Tried in order.
+    pub(crate) api_key: Vec<Source>,
+    pub(crate) trusted_peers: Networks,
+    pub(crate) default_tier: String,
+    pub(crate) jwt: Option<JwtConfig>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct JwtConfig {
+    pub(crate) key: JwtKey,
+    /// Empty means any, here and for `audiences`.
+    pub(crate) issuers: Vec<String>,
+    pub(crate) audiences: Vec<String>,
+    pub(crate) from: Source,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum JwtKey {
+    Secret(Secret),
+    /// The contents of `public_key_file`.
+    PublicPem(Vec<u8>),
+    Jwks(Uri),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct HeadersConfig {
+    pub(crate) reset_as_epoch: bool,
+    pub(crate) ietf: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct CorsConfig {
+    /// In lower case; `*` may stand for any part, or for every origin.
+    pub(crate) origins: Vec<Wildcard>,
+}
+
+impl CorsConfig {
+    pub(crate) fn allows(&self, origin: &HeaderValue) -> bool {
+        let origin = origin.as_bytes().to_ascii_lowercase();
+        self.origins.iter().any(|allowed| allowed.matches(&origin))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct AdminConfig {
+    pub(crate) listen: SocketAddr,
+    pub(crate) token: Option<Secret>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct AlertsConfig {
+    /// The URL is the credential.
+    pub(crate) webhook: Secret,
+    pub(crate) bans_over: u64,
+    pub(crate) store_memory_over: f64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct LogConfig {
+    pub(crate) json: bool,
+    pub(crate) access: Option<AccessLog>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum AccessLog {
+    Stdout,
+    File(PathBuf),
+}

@@ -1,0 +1,111 @@
+//! A checked `[[policy]]`.
+
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
+
+use http::{HeaderName, Method, StatusCode};
+
+use super::FailureMode;
+use crate::{
+    algorithm::{Algorithm, Millis, Rule},
+    request::{PathPattern, Source, Wildcard},
+};
+
+/// `None` is `unlimited`.
+pub(crate) type Limit = Option<Rule>;
+
+/// Every default is already applied.
+#[derive(Clone, Debug)]
+pub(crate) struct Policy {
+    pub(crate) name: Arc<str>,
+    /// Any may hold. Empty matches every request.
+    pub(crate) matches: Vec<Condition>,
+    pub(crate) except: Vec<Condition>,
+    pub(crate) key: KeySpec,
+    pub(crate) algorithm: Algorithm,
+    pub(crate) limit: Limit,
+    pub(crate) tiers: BTreeMap<String, Limit>,
+    pub(crate) cost: Cost,
+    pub(crate) settle: Option<Settle>,
+    /// `None` keeps the charge whatever the status.
+    pub(crate) charge_on: Option<Statuses>,
+    pub(crate) reset_on: Option<Statuses>,
+    pub(crate) reference: Option<Source>,
+    pub(crate) on_limit: OnLimit,
+    pub(crate) ban: Option<BanRule>,
+    pub(crate) shadow: bool,
+    pub(crate) refusal_status: StatusCode,
+    pub(crate) message: Option<String>,
+    pub(crate) hidden: bool,
+    pub(crate) on_store_failure: FailureMode,
+}
+
+/// All fields must hold. An empty list holds always, and a longer one if any of its values does.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Condition {
+    pub(crate) methods: Vec<Method>,
+    /// In lower case.
+    pub(crate) hosts: Vec<Wildcard>,
+    pub(crate) paths: Vec<PathPattern>,
+    pub(crate) tiers: Vec<String>,
+    pub(crate) when: Vec<(Source, Vec<Wildcard>)>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct KeySpec {
+    /// Never empty.
+    pub(crate) sources: Vec<Source>,
+    pub(crate) on_missing: OnMissing,
+    pub(crate) ignore_case: bool,
+    pub(crate) reveal: bool,
+    pub(crate) ipv6_prefix: u8,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OnMissing {
+    Ip,
+    Skip,
+    Reject,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Cost {
+    Fixed(i64),
+    /// Other methods cost 1.
+    ByMethod(Vec<(Method, i64)>),
+    From {
+        source: Source,
+        default: i64,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Settle {
+    Header(HeaderName),
+    /// A dotted path.
+    Json(Box<str>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Statuses(pub(crate) Vec<RangeInclusive<u16>>);
+
+impl Statuses {
+    pub(crate) fn contains(&self, status: StatusCode) -> bool {
+        self.0.iter().any(|range| range.contains(&status.as_u16()))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum OnLimit {
+    Reject,
+    Delay { max_wait: Millis, max_waiting: usize },
+    Queue { max_wait: Millis, max_waiting: i64, max_bytes: i64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct BanRule {
+    /// From 1 to the most that a sliding log holds.
+    pub(crate) after: i64,
+    pub(crate) within: Millis,
+    /// Never empty; a repeat offender gets the next one. `None` is forever.
+    pub(crate) lengths: Arc<[Option<Millis>]>,
+}

@@ -1,0 +1,5 @@
+//! The tower `Layer` and `Service`.
+
+mod flight;
+
+pub(crate) use flight::Flight;

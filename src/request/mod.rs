@@ -1,0 +1,19 @@
+//! What can be read from a request: sources, path patterns and the normal form.
+
+mod json;
+mod path;
+mod pattern;
+mod source;
+mod view;
+mod wildcard;
+
+pub(crate) use json::{MAX_JSON_DEPTH, json_values};
+pub(crate) use path::RequestPath;
+pub(crate) use pattern::{PathPattern, Segment};
+pub(crate) use source::Source;
+pub(crate) use view::{BodyView, RequestView, Unreadable, Values};
+pub(crate) use wildcard::Wildcard;
+
+/// A request extension: the client's connection used TLS.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Secure;

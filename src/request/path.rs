@@ -1,0 +1,102 @@
+//! A request's path as sent, and in the normal form that other spellings of it share.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+
+#[derive(Debug)]
+pub(crate) struct RequestPath<'a> {
+    sent: &'a str,
+    normal: Cow<'a, [u8]>,
+}
+
+impl<'a> RequestPath<'a> {
+    pub(crate) fn new(sent: &'a str) -> Self {
+        let normal =
+            if is_plain(sent.as_bytes()) { Cow::Borrowed(sent.as_bytes()) } else { Cow::Owned(normalize(sent)) };
+        Self { sent, normal }
+    }
+
+    pub(crate) fn sent(&self) -> &[u8] {
+        self.sent.as_bytes()
+    }
+
+    /// Percent-decoded, with dot segments resolved, and without `;parameters` or empty segments.
+    pub(crate) fn normal(&self) -> &[u8] {
+        &self.normal
+    }
+
+    pub(crate) fn is_normal(&self) -> bool {
+        self.sent() == self.normal()
+    }
+}
+
+/// A quick test that spares most paths an allocation.
+fn is_plain(path: &[u8]) -> bool {
+    path.first() == Some(&b'/')
+        && (path.len() == 1 || path.last() != Some(&b'/'))
+        && !path.windows(2).any(|pair| matches!(pair, [b'/', b'/' | b'.'] | [_, b'%' | b';']))
+}
+
+fn normalize(path: &str) -> Vec<u8> {
+    let mut normal = Vec::with_capacity(path.len());
+    for sent in path.split('/') {
+        let without_parameters = sent.split_once(';').map_or(sent, |(name, _)| name);
+        let decoded: Cow<'_, [u8]> = percent_decode_str(without_parameters).into();
+        // Many servers take a decoded `%2F` as a separator.
+        for segment in decoded.split(|&byte| byte == b'/') {
+            match segment {
+                b"" | b"." => {}
+                b".." => normal.truncate(normal.iter().rposition(|&byte| byte == b'/').unwrap_or(0)),
+                _ => {
+                    normal.push(b'/');
+                    normal.extend_from_slice(segment);
+                }
+            }
+        }
+    }
+    if normal.is_empty() {
+        normal.push(b'/');
+    }
+    normal
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn spellings_share_a_normal_form() {
+        let spellings = [
+            "/a/b",
+            "/a/b/",
+            "//a//b",
+            "/a/%62",
+            "/x/../a/./b",
+            "/a;v=1/b;w",
+            "/x/..;/a/b",
+            "/../a%2fb",
+            "/x/%2e%2E/a/b",
+        ];
+        for sent in spellings {
+            let path = RequestPath::new(sent);
+            assert_eq!(path.normal(), b"/a/b", "{sent}");
+            assert_eq!(path.is_normal(), sent == "/a/b", "{sent}");
+        }
+    }
+
+    #[test]
+    fn odd_paths_have_one_too() {
+        let cases: [(&str, &[u8]); 6] = [
+            ("", b"/"),
+            ("/", b"/"),
+            ("/..", b"/"),
+            ("/%zz%", b"/%zz%"),
+            ("/%ff", b"/\xff"),
+            ("/.well-known", b"/.well-known"),
+        ];
+        for (sent, normal) in cases {
+            assert_eq!(RequestPath::new(sent).normal(), normal, "{sent}");
+        }
+    }
+}

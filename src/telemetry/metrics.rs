@@ -1,0 +1,138 @@
+//! Every metric, in one registry per limiter. No label takes a value that a client chooses.
+
+use http::StatusCode;
+use prometheus::{
+    Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, TextEncoder,
+    core::Collector,
+};
+
+/// What became of a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RequestOutcome {
+    Allowed,
+    Delayed,
+    Queued,
+    Rejected,
+    Banned,
+    Unavailable,
+    Invalid,
+}
+
+impl RequestOutcome {
+    pub(crate) const ALL: [Self; 7] =
+        [Self::Allowed, Self::Delayed, Self::Queued, Self::Rejected, Self::Banned, Self::Unavailable, Self::Invalid];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Allowed => "allowed",
+            Self::Delayed => "delayed",
+            Self::Queued => "queued",
+            Self::Rejected => "rejected",
+            Self::Banned => "banned",
+            Self::Unavailable => "unavailable",
+            Self::Invalid => "invalid",
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Metrics {
+    registry: Registry,
+    requests: [IntCounter; 7],
+    upstream_responses: [IntCounter; 5],
+    pub(crate) policy_decisions: IntCounterVec,
+    pub(crate) decision_duration: Histogram,
+    pub(crate) store_up: IntGauge,
+    pub(crate) store_errors: IntCounter,
+    pub(crate) store_batch_size: Histogram,
+    pub(crate) bans_active: IntGauge,
+    pub(crate) waiting: IntGaugeVec,
+    pub(crate) upstream_duration: Histogram,
+    config_reloads: [IntCounter; 2],
+    config_info: IntGaugeVec,
+}
+
+impl Metrics {
+    pub(crate) fn new() -> Self {
+        let registry = Registry::new();
+        let opts = |name: &str, help: &str| Opts::new(format!("weirgate_{name}"), help);
+        let counters =
+            |name: &str, help: &str, labels: &[&str]| register(&registry, IntCounterVec::new(opts(name, help), labels));
+        let gauges =
+            |name: &str, help: &str, labels: &[&str]| register(&registry, IntGaugeVec::new(opts(name, help), labels));
+        let gauge = |name: &str, help: &str| register(&registry, IntGauge::with_opts(opts(name, help)));
+        let histogram = |name: &str, help: &str, buckets: &[f64]| {
+            register(&registry, Histogram::with_opts(HistogramOpts::from(opts(name, help)).buckets(buckets.to_vec())))
+        };
+        let requests = counters("requests_total", "Requests, by what became of them.", &["outcome"]);
+        let responses = counters("upstream_responses_total", "Proxied responses, by status class.", &["class"]);
+        let reloads = counters("config_reloads_total", "Attempts to reload the configuration.", &["result"]);
+        Self {
+            requests: RequestOutcome::ALL.map(|outcome| requests.with_label_values(&[outcome.name()])),
+            upstream_responses: ["1xx", "2xx", "3xx", "4xx", "5xx"].map(|class| responses.with_label_values(&[class])),
+            config_reloads: ["failure", "success"].map(|result| reloads.with_label_values(&[result])),
+            policy_decisions: counters(
+                "policy_decisions_total",
+                "What each policy decided.",
+                &["policy", "tier", "outcome"],
+            ),
+            decision_duration: histogram(
+                "decision_duration_seconds",
+                "Time to decide a request, without any delay that a policy imposes.",
+                &[0.000_01, 0.000_1, 0.000_25, 0.000_5, 0.001, 0.002_5, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0],
+            ),
+            store_up: gauge("store_up", "1 while the whole store takes writes."),
+            store_errors: register(
+                &registry,
+                IntCounter::with_opts(opts("store_errors_total", "Store calls that failed or timed out.")),
+            ),
+            store_batch_size: histogram(
+                "store_batch_size",
+                "Decisions made by one script call.",
+                &[1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0, 256.0],
+            ),
+            bans_active: gauge("bans_active", "Bans in force."),
+            waiting: gauges(
+                "waiting",
+                "Requests delayed on this gateway, or in the queue that all gateways share.",
+                &["policy"],
+            ),
+            upstream_duration: histogram(
+                "upstream_duration_seconds",
+                "Time from sending a request upstream to its response headers.",
+                &[0.001, 0.002_5, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0],
+            ),
+            config_info: gauges("config_info", "1 for the hash of the configuration in force.", &["hash"]),
+            registry,
+        }
+    }
+
+    pub(crate) fn requests(&self, outcome: RequestOutcome) -> &IntCounter {
+        &self.requests[outcome as usize]
+    }
+
+    pub(crate) fn upstream_responses(&self, status: StatusCode) -> &IntCounter {
+        &self.upstream_responses[usize::from(status.as_u16() / 100).clamp(1, 5) - 1]
+    }
+
+    pub(crate) fn config_reloads(&self, succeeded: bool) -> &IntCounter {
+        &self.config_reloads[usize::from(succeeded)]
+    }
+
+    pub(crate) fn set_config_hash(&self, hash: &str) {
+        self.config_info.reset();
+        self.config_info.with_label_values(&[hash]).set(1);
+    }
+
+    /// The Prometheus text format.
+    pub(crate) fn render(&self) -> String {
+        // Encoding fails only for an empty family, and `gather` leaves those out.
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+}
+
+fn register<C: Collector + Clone + 'static>(registry: &Registry, made: prometheus::Result<C>) -> C {
+    let collector = made.expect("metric names and buckets are valid constants");
+    registry.register(Box::new(collector.clone())).expect("metric names are unique");
+    collector
+}
