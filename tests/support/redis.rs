@@ -1,0 +1,250 @@
+//! Real Redis processes for tests: one server, or a standalone, Sentinel or Cluster deployment.
+//!
+//! `REDIS_SERVER` names the binary, `redis-server` by default.
+
+use std::fs::{self, File};
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use redis::{RedisResult, Value};
+use tempfile::TempDir;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+/// The name under which the Sentinel knows its primary.
+const MASTER: &str = "main";
+const CLUSTER_BUS_OFFSET: u16 = 10_000;
+
+/// Polls until `holds`, and panics if that takes too long.
+pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A port that no other test process takes, even while its server is down. It lies below the ephemeral range.
+pub(crate) struct Port {
+    pub(crate) number: u16,
+    _lock: File,
+}
+
+impl Port {
+    pub(crate) fn reserve() -> Self {
+        static TRIED: AtomicU32 = AtomicU32::new(0);
+        let locks = std::env::temp_dir().join("weirgate-test-ports");
+        fs::create_dir_all(&locks).expect("a directory for port locks");
+        let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
+        for _ in 0..9000 {
+            let offset = std::process::id().wrapping_mul(97).wrapping_add(TRIED.fetch_add(1, Ordering::Relaxed));
+            let number = 11_000 + (offset % 9000) as u16;
+            let lock = File::create(locks.join(number.to_string())).expect("a port lock");
+            if lock.try_lock().is_ok() && is_free(number) && is_free(number + CLUSTER_BUS_OFFSET) {
+                return Self { number, _lock: lock };
+            }
+        }
+        panic!("no free port");
+    }
+}
+
+/// One process, killed on drop.
+pub(crate) struct RedisServer {
+    process: Mutex<Option<Child>>,
+    directory: TempDir,
+    port: Port,
+    password: Option<String>,
+    is_sentinel: bool,
+}
+
+impl RedisServer {
+    pub(crate) fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    /// Starts with extra lines of `redis.conf`. A line that begins with `sentinel` makes it a Sentinel.
+    pub(crate) fn start_with(lines: &[&str]) -> Self {
+        let directory = tempfile::tempdir().expect("a directory for Redis");
+        let port = Port::reserve();
+        let is_sentinel = lines.iter().any(|line| line.starts_with("sentinel "));
+        let data = if is_sentinel { "" } else { "save \"\"\nrepl-diskless-sync-delay 0\n" };
+        let config = format!("bind 127.0.0.1\nport {}\n{data}{}\n", port.number, lines.join("\n"));
+        fs::write(directory.path().join("redis.conf"), config).expect("redis.conf is written");
+        let password = lines.iter().find_map(|line| line.strip_prefix("requirepass "));
+        let password = password.map(|password| password.trim_matches('"').to_owned());
+        let server = Self { process: Mutex::new(None), directory, port, password, is_sentinel };
+        server.restart();
+        server
+    }
+
+    pub(crate) fn port(&self) -> u16 {
+        self.port.number
+    }
+
+    /// Its address, without credentials.
+    pub(crate) fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port())
+    }
+
+    /// Its working directory.
+    pub(crate) fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// A connection of the test's own, logged in with `requirepass` if there is one.
+    pub(crate) fn connection(&self) -> RedisResult<redis::Connection> {
+        let mut connection = redis::Client::open(self.url())?.get_connection_with_timeout(PATIENCE)?;
+        connection.set_read_timeout(Some(PATIENCE))?;
+        if let Some(password) = &self.password {
+            redis::cmd("AUTH").arg(password).exec(&mut connection)?;
+        }
+        Ok(connection)
+    }
+
+    /// Runs a command. The reply, or the error, is given as `redis-cli` prints it to a pipe: an element a line.
+    pub(crate) fn cli(&self, words: &[&str]) -> String {
+        let reply = self.connection().and_then(|mut connection| redis::Cmd::new().arg(words).query(&mut connection));
+        reply.map_or_else(|error| error.to_string(), |value| text_of(&value))
+    }
+
+    /// Ends the process as a crash would.
+    pub(crate) fn kill(&self) {
+        if let Some(mut process) = self.process.lock().unwrap_or_else(|poisoned| poisoned.into_inner()).take() {
+            // It may have exited already.
+            let _ = process.kill();
+            let _ = process.wait();
+        }
+    }
+
+    /// Kills it if it runs, and starts it again on the same port with the same files.
+    pub(crate) fn restart(&self) {
+        self.kill();
+        let binary = std::env::var_os("REDIS_SERVER").map_or_else(|| "redis-server".into(), PathBuf::from);
+        let log = self.directory().join("redis.log");
+        let output = File::create(&log).expect("a log file");
+        let process = Command::new(&binary)
+            .arg("./redis.conf")
+            .args(self.is_sentinel.then_some("--sentinel"))
+            .current_dir(self.directory())
+            .stdin(Stdio::null())
+            .stderr(output.try_clone().expect("a second handle"))
+            .stdout(output)
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot run {}: {error}", binary.display()));
+        let mut slot = self.process.lock().unwrap();
+        let process = slot.insert(process);
+        wait_until("Redis to start", || {
+            let log = fs::read_to_string(&log).unwrap_or_default();
+            assert!(process.try_wait().unwrap().is_none(), "Redis exited:\n{log}");
+            log.contains(if self.is_sentinel { "+monitor" } else { "Ready to accept connections" })
+        });
+    }
+
+    /// Stops the process and leaves its sockets open.
+    pub(crate) fn freeze(&self) {
+        self.signal("STOP");
+    }
+
+    pub(crate) fn thaw(&self) {
+        self.signal("CONT");
+    }
+
+    fn signal(&self, name: &str) {
+        let id = self.process.lock().unwrap().as_ref().expect("a running Redis").id();
+        let status = Command::new("sh").arg("-c").arg(format!("kill -{name} {id}")).status();
+        assert!(status.is_ok_and(|status| status.success()), "cannot send SIG{name}");
+    }
+
+    /// Starts a replica of this server, and waits until it acknowledges writes.
+    pub(crate) fn start_replica(&self, lines: &[&str]) -> Self {
+        let follow = format!("replicaof 127.0.0.1 {}", self.port());
+        let replica = Self::start_with(&[&[follow.as_str()], lines].concat());
+        let online = format!("port={},state=online", replica.port());
+        wait_until("replication", || {
+            replica.cli(&["INFO", "replication"]).contains("master_link_status:up")
+                && self.cli(&["INFO", "replication"]).contains(&online)
+        });
+        replica
+    }
+}
+
+impl Drop for RedisServer {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn text_of(value: &Value) -> String {
+    match value {
+        Value::Nil => String::new(),
+        Value::Okay => "OK".to_owned(),
+        Value::Int(number) => number.to_string(),
+        Value::SimpleString(text) => text.clone(),
+        Value::BulkString(bytes) => String::from_utf8_lossy(bytes).into_owned(),
+        Value::Array(items) => items.iter().map(text_of).collect::<Vec<_>>().join("\n"),
+        other => format!("{other:?}"),
+    }
+}
+
+/// The servers behind one `[store]` section.
+pub(crate) struct Deployment {
+    /// The data nodes: one; a primary and then its replica; or three primaries, in the order of their slots.
+    pub(crate) nodes: Vec<RedisServer>,
+    pub(crate) sentinel: Option<RedisServer>,
+}
+
+impl Deployment {
+    pub(crate) fn standalone() -> Self {
+        Self { nodes: vec![RedisServer::start()], sentinel: None }
+    }
+
+    /// A primary, a replica, and one Sentinel that knows them as `main`.
+    pub(crate) fn sentinel() -> Self {
+        let primary = RedisServer::start();
+        let replica = primary.start_replica(&[]);
+        let sentinel = RedisServer::start_with(&[
+            &format!("sentinel monitor {MASTER} 127.0.0.1 {} 1", primary.port()),
+            &format!("sentinel down-after-milliseconds {MASTER} 2000"),
+            &format!("sentinel failover-timeout {MASTER} 5000"),
+        ]);
+        wait_until("Sentinel to find the replica", || {
+            sentinel.cli(&["SENTINEL", "REPLICAS", MASTER]).contains("master-link-status\nok")
+        });
+        Self { nodes: vec![primary, replica], sentinel: Some(sentinel) }
+    }
+
+    /// Three primaries, each of which keeps serving when another is down.
+    pub(crate) fn cluster() -> Self {
+        let lines = ["cluster-enabled yes", "cluster-require-full-coverage no", "cluster-node-timeout 5000"];
+        let nodes: Vec<_> = (0..3).map(|_| RedisServer::start_with(&lines)).collect();
+        for (index, node) in nodes.iter().enumerate() {
+            let slots: Vec<_> = (index * 16384 / 3..(index + 1) * 16384 / 3).collect();
+            let mut connection = node.connection().expect("a connection");
+            redis::cmd("CLUSTER").arg("ADDSLOTS").arg(slots).exec(&mut connection).expect("slots are assigned");
+            assert_eq!(node.cli(&["CLUSTER", "SET-CONFIG-EPOCH", &(index + 1).to_string()]), "OK");
+        }
+        for (node, next) in nodes.iter().zip(nodes.iter().cycle().skip(1)) {
+            assert_eq!(node.cli(&["CLUSTER", "MEET", "127.0.0.1", &next.port().to_string()]), "OK");
+        }
+        for node in &nodes {
+            wait_until("the cluster to form", || {
+                let info = node.cli(&["CLUSTER", "INFO"]);
+                info.contains("cluster_state:ok") && info.contains("cluster_slots_ok:16384")
+            });
+        }
+        Self { nodes, sentinel: None }
+    }
+
+    /// The lines of a `[store]` section that name this deployment.
+    pub(crate) fn store_toml(&self) -> String {
+        let urls: Vec<_> = self.nodes.iter().map(RedisServer::url).collect();
+        match (&self.sentinel, urls.as_slice()) {
+            (Some(sentinel), _) => format!("sentinel = \"{}\"\nmaster = \"{MASTER}\"\n", sentinel.url()),
+            (None, [url]) => format!("url = \"{url}\"\n"),
+            (None, _) => format!("cluster = {urls:?}\n"),
+        }
+    }
+}
