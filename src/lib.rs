@@ -2,9 +2,11 @@
 
 mod algorithm;
 mod config;
+mod control;
 mod layer;
 mod request;
 mod response;
+mod store;
 mod telemetry;
 
 pub use config::{Config, ConfigError};

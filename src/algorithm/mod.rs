@@ -26,7 +26,7 @@ pub(crate) const MAX_AMOUNT: i64 = 1_000_000_000_000;
 pub(crate) const MAX_LOG_AMOUNT: i64 = 100_000;
 pub(crate) const MAX_WINDOW: Millis = 366 * DAY;
 /// Debts stop growing here, so that usage fits the six bytes that Redis keeps for it.
-const MAX_USED: i64 = 4 * MAX_AMOUNT;
+pub(crate) const MAX_USED: i64 = 4 * MAX_AMOUNT;
 
 /// One key's usage at one instant, in the shape that both stores report.
 ///

@@ -33,6 +33,11 @@ impl Algorithm {
         }
     }
 
+    /// Whether a key's whole state is one [`Usage`].
+    pub(crate) fn is_counter(self) -> bool {
+        matches!(self, Self::SlidingCounter | Self::FixedWindow | Self::TokenBucket)
+    }
+
     /// Whether time alone brings units back.
     pub(crate) fn is_rate(self) -> bool {
         !matches!(self, Self::Concurrency | Self::Stock)

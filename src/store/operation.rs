@@ -54,20 +54,32 @@ impl Step {
 pub(crate) struct Operation {
     pub(crate) steps: SmallVec<[Step; 1]>,
     pub(crate) commands: Vec<Command>,
+    /// Stands in for the store's clock, so that one timeline runs on both stores.
+    #[cfg(test)]
+    pub(crate) time: Option<Millis>,
 }
 
 impl Operation {
+    pub(crate) fn new(steps: impl IntoIterator<Item = Step>, commands: Vec<Command>) -> Self {
+        Self {
+            steps: steps.into_iter().collect(),
+            commands,
+            #[cfg(test)]
+            time: None,
+        }
+    }
+
     pub(crate) fn of_steps(steps: impl IntoIterator<Item = Step>) -> Self {
-        Self { steps: steps.into_iter().collect(), commands: Vec::new() }
+        Self::new(steps, Vec::new())
     }
 
     pub(crate) fn of_command(command: Command) -> Self {
-        Self { steps: SmallVec::new(), commands: vec![command] }
+        Self::new([], vec![command])
     }
 
     /// A key that names the slot of an operation whose keys all share one.
     pub(crate) fn routing_key(&self) -> Option<&Key> {
-        self.steps.first().map(|step| &step.key).or_else(|| self.commands.first().map(Command::routing_key))
+        self.steps.first().map(|step| &step.key).or_else(|| self.commands.first()?.routing_key())
     }
 
     /// Its rough cost to Redis, a counter being 1. About 200 take a millisecond.
@@ -125,6 +137,11 @@ pub(crate) struct Outcome {
 }
 
 impl Outcome {
+    /// The reply to an operation's only command.
+    pub(crate) fn into_reply(mut self) -> Reply {
+        self.replies.pop().unwrap_or_default()
+    }
+
     /// The receipt of a step, if it took something.
     pub(crate) fn receipt(&self, step: &Step, reading: &Reading) -> Option<i64> {
         (self.applied && reading.fits && matches!(step.verb, Verb::Take | Verb::Shadow)).then_some(reading.usage.ends)

@@ -1,0 +1,117 @@
+//! Every user's record: the file's, overridden field by field by the stored one.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use compact_str::CompactString;
+use foldhash::HashMap;
+use parking_lot::RwLock;
+
+use crate::config::{KeyDigest, UserRecord};
+
+#[derive(Debug)]
+pub(crate) struct User {
+    pub(crate) id: CompactString,
+    /// The file's and the stored record, merged.
+    pub(crate) record: UserRecord,
+    /// What was set through the admin API.
+    pub(crate) stored: Option<UserRecord>,
+}
+
+#[derive(Debug, Default)]
+struct Directory {
+    file: Arc<BTreeMap<String, UserRecord>>,
+    by_id: HashMap<CompactString, Arc<User>>,
+    by_key: HashMap<KeyDigest, Arc<User>>,
+}
+
+impl Directory {
+    fn build(
+        file: Arc<BTreeMap<String, UserRecord>>,
+        stored: impl IntoIterator<Item = (CompactString, UserRecord)>,
+    ) -> Self {
+        let mut directory = Self { file: file.clone(), ..Self::default() };
+        file.keys().for_each(|id| directory.set(id, None));
+        stored.into_iter().for_each(|(id, record)| directory.set(&id, Some(record)));
+        directory
+    }
+
+    fn set(&mut self, id: &str, stored: Option<UserRecord>) {
+        if let Some(old) = self.by_id.remove(id) {
+            for key in old.record.api_keys.iter().flatten() {
+                if self.by_key.get(key).is_some_and(|holder| holder.id == id) {
+                    self.by_key.remove(key);
+                }
+            }
+        }
+        let record = match (self.file.get(id).cloned(), stored.clone()) {
+            (None, None) => return,
+            (Some(record), None) | (None, Some(record)) => record,
+            (Some(file), Some(over)) => UserRecord {
+                tier: over.tier.or(file.tier),
+                tenant: over.tenant.or(file.tenant),
+                api_keys: over.api_keys.or(file.api_keys),
+                limits: over.limits.or(file.limits),
+            },
+        };
+        let user = Arc::new(User { id: id.into(), record, stored });
+        for key in user.record.api_keys.iter().flatten() {
+            self.by_key.insert(*key, user.clone());
+        }
+        self.by_id.insert(id.into(), user);
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Users(RwLock<Directory>);
+
+impl Users {
+    pub(crate) fn new(file: &BTreeMap<String, UserRecord>) -> Self {
+        Self(RwLock::new(Directory::build(Arc::new(file.clone()), [])))
+    }
+
+    pub(crate) fn by_key(&self, key: &KeyDigest) -> Option<Arc<User>> {
+        self.0.read().by_key.get(key).cloned()
+    }
+
+    pub(crate) fn by_id(&self, id: &str) -> Option<Arc<User>> {
+        self.0.read().by_id.get(id).cloned()
+    }
+
+    /// Takes a reloaded file's users. Fails, naming both, if that would give one key to two.
+    pub(crate) fn set_file(&self, file: &BTreeMap<String, UserRecord>) -> Result<(), (CompactString, CompactString)> {
+        let mut directory = self.0.write();
+        let keys_are_stored = |user: &User| user.stored.as_ref().is_some_and(|stored| stored.api_keys.is_some());
+        for (id, record) in
+            file.iter().filter(|(id, _)| !directory.by_id.get(id.as_str()).is_some_and(|user| keys_are_stored(user)))
+        {
+            let mut holders = record.api_keys.iter().flatten().filter_map(|key| directory.by_key.get(key));
+            if let Some(holder) = holders.find(|holder| keys_are_stored(holder)) {
+                return Err((id.into(), holder.id.clone()));
+            }
+        }
+        let old = std::mem::replace(&mut directory.file, Arc::new(file.clone()));
+        for id in old.keys().chain(file.keys()).filter(|id| old.get(*id) != file.get(*id)) {
+            let stored = directory.by_id.get(id.as_str()).and_then(|user| user.stored.clone());
+            directory.set(id, stored);
+        }
+        Ok(())
+    }
+
+    pub(super) fn set_stored(&self, id: &str, record: Option<UserRecord>) {
+        self.0.write().set(id, record);
+    }
+
+    /// Builds the new set aside, so that requests are served from the old one meanwhile.
+    pub(super) fn replace_stored(&self, stored: Vec<(CompactString, UserRecord)>) {
+        let file = self.0.read().file.clone();
+        let mut fresh = Directory::build(file, stored);
+        let mut directory = self.0.write();
+        if !Arc::ptr_eq(&fresh.file, &directory.file) {
+            let stored = fresh.by_id.values().filter_map(|user| Some((user.id.clone(), user.stored.clone()?)));
+            fresh = Directory::build(directory.file.clone(), stored);
+        }
+        std::mem::swap(&mut *directory, &mut fresh);
+        // The old set is freed after the lock.
+        drop(directory);
+    }
+}

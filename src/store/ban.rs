@@ -1,0 +1,52 @@
+//! A ban as the store keeps it.
+
+use bytes::{Buf, BufMut, Bytes};
+
+use crate::algorithm::Millis;
+
+const VERSION: u8 = 1;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Ban {
+    pub(crate) ends: Millis,
+    /// How many automatic bans in a row this client has earned.
+    pub(crate) level: u32,
+    /// The policy that made it; empty for an operator's.
+    pub(crate) policy: Box<str>,
+    pub(crate) reason: Box<str>,
+}
+
+impl Ban {
+    /// The end of a ban that has none.
+    pub(crate) const FOREVER: Millis = 1 << 47;
+
+    pub(crate) fn is_forever(&self) -> bool {
+        self.ends >= Self::FOREVER
+    }
+
+    pub(crate) fn decode(mut record: &[u8]) -> Option<Self> {
+        if record.try_get_u8().ok()? != VERSION {
+            return None;
+        }
+        let ends = (record.try_get_f64_le().ok()? as Millis).clamp(0, Self::FOREVER);
+        let level = record.try_get_f64_le().ok()? as u32;
+        let policy_length = record.try_get_u8().ok()?;
+        let (policy, reason) = record.split_at_checked(policy_length.into())?;
+        Some(Self {
+            ends,
+            level,
+            policy: String::from_utf8_lossy(policy).into(),
+            reason: String::from_utf8_lossy(reason).into(),
+        })
+    }
+
+    pub(super) fn encode(&self) -> Bytes {
+        let mut record = vec![VERSION];
+        record.put_f64_le(self.ends as f64);
+        record.put_f64_le(self.level.into());
+        record.put_u8(self.policy.len() as u8);
+        record.put_slice(self.policy.as_bytes());
+        record.put_slice(self.reason.as_bytes());
+        record.into()
+    }
+}

@@ -1,0 +1,5 @@
+//! The store that a fleet shares.
+
+mod commands;
+mod script;
+mod wire;
