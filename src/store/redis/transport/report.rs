@@ -1,0 +1,65 @@
+//! What an operator is told about a primary.
+
+use redis::ConnectionAddr;
+use serde::Serialize;
+use tokio::time::timeout;
+
+use super::{PATIENCE, node::NodeState};
+use crate::store::StoreError;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub(crate) struct NodeReport {
+    pub(crate) address: String,
+    pub(crate) up: bool,
+    pub(crate) error: Option<String>,
+    pub(crate) version: Option<String>,
+    pub(crate) used_memory: Option<u64>,
+    /// `None` if it has no limit.
+    pub(crate) max_memory: Option<u64>,
+    /// Eviction and persistence settings that can lose bans, stock and queued requests.
+    pub(crate) warnings: Vec<String>,
+}
+
+impl NodeReport {
+    pub(super) fn unreachable(address: &ConnectionAddr, cause: &StoreError) -> Self {
+        Self { address: address.to_string(), error: Some(cause.to_string()), ..Self::default() }
+    }
+
+    pub(super) async fn of(node: &NodeState) -> Self {
+        let ask = async {
+            let mut connection = node.dedicated_connection().await.map_err(|error| error.to_string())?;
+            redis::cmd("INFO").query_async::<String>(&mut connection).await.map_err(|error| error.to_string())
+        };
+        let info = timeout(PATIENCE, ask).await.unwrap_or_else(|_| Err("no answer".to_owned()));
+        let report = Self::from_info(node.address.to_string(), info.as_deref().unwrap_or_default());
+        let error = node.health.condition().error().map(StoreError::to_string);
+        let error = error.or_else(|| info.err().map(|cause| format!("cannot read INFO: {cause}")));
+        Self { up: node.health.is_up(), error, ..report }
+    }
+
+    fn from_info(address: String, info: &str) -> Self {
+        let field = |name: &str| info.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+        let number = |name: &str| field(name).and_then(|text| text.parse().ok());
+        let mut warnings = Vec::new();
+        if let Some(policy) = field("maxmemory_policy").filter(|&policy| policy != "noeviction") {
+            let lost = if policy.starts_with("allkeys") { "bans, stock and whole queues" } else { "whatever expires" };
+            warnings.push(format!(
+                "Redis at {address} has maxmemory-policy {policy}, so eviction can lose {lost}: set it to noeviction"
+            ));
+        }
+        if field("aof_enabled") == Some("0") {
+            warnings.push(format!(
+                "Redis at {address} has no append-only persistence, so a restart loses the bans, stock and queued \
+                 requests written since its last snapshot: set appendonly yes"
+            ));
+        }
+        Self {
+            version: field("valkey_version").or_else(|| field("redis_version")).map(str::to_owned),
+            used_memory: number("used_memory"),
+            max_memory: number("maxmemory").filter(|&bytes| bytes > 0),
+            address,
+            warnings,
+            ..Self::default()
+        }
+    }
+}
