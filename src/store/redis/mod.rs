@@ -2,4 +2,5 @@
 
 mod commands;
 mod script;
+mod transport;
 mod wire;

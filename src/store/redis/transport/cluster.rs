@@ -100,7 +100,8 @@ impl Surveyor {
         for range in &ranges {
             let Some([Value::Int(first), Value::Int(last), nodes @ ..]) = range.as_sequence() else { continue };
             let mut nodes = nodes.iter().map(|node| member(node, asked, endpoints));
-            if let (Ok(first), Ok(last), Some(Some(address))) = ((*first).try_into(), (*last).try_into(), nodes.next()) {
+            if let (Ok(first), Ok(last), Some(Some(address))) = ((*first).try_into(), (*last).try_into(), nodes.next())
+            {
                 members.push(address.clone());
                 shards.push(Shard { address, slots: first..=last });
             }

@@ -69,7 +69,14 @@ impl<'a> Claim<'a> {
     pub(super) fn submit(router: &'a Router, operation: Arc<Operation>, slot: u16, deadline: Instant) -> Self {
         let (caller, answer) = oneshot::channel();
         let caller = Some(caller);
-        router.submit(Job { operation: operation.clone(), slot, deadline, routing: Routing::Batched, bounces: 0, caller });
+        router.submit(Job {
+            operation: operation.clone(),
+            slot,
+            deadline,
+            routing: Routing::Batched,
+            bounces: 0,
+            caller,
+        });
         Self { router, operation, slot, answer }
     }
 

@@ -73,7 +73,11 @@ pub(super) struct Router {
 }
 
 impl Router {
-    pub(super) fn new(store: &StoreConfig, redis: &RedisConfig, metrics: Arc<Metrics>) -> Result<Arc<Self>, StoreError> {
+    pub(super) fn new(
+        store: &StoreConfig,
+        redis: &RedisConfig,
+        metrics: Arc<Metrics>,
+    ) -> Result<Arc<Self>, StoreError> {
         let settings = Arc::new(Settings {
             endpoints: ArcSwap::from_pointee(Endpoints::new(redis)?),
             program: Program::new(redis.scripting),

@@ -91,7 +91,8 @@ async fn ask(
     let mut replies = connection.send_packed_commands(&questions, 0, 2).await?.into_iter();
     let details: Option<HashMap<String, String>> = replies.next().and_then(|it| redis::from_redis_value(it).ok());
     let epoch = details.and_then(|details| details.get("config-epoch")?.parse().ok()).unwrap_or(0);
-    let primary: Option<(String, u16)> = redis::from_redis_value(replies.next().unwrap_or(Value::Nil).extract_error()?)?;
+    let primary: Option<(String, u16)> =
+        redis::from_redis_value(replies.next().unwrap_or(Value::Nil).extract_error()?)?;
     *kept = Some(connection);
     Ok(primary.map(|primary| Opinion { epoch, primary }))
 }
