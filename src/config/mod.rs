@@ -1,15 +1,27 @@
 //! TOML to checked types, with errors that point at the line.
 
+mod error;
+mod expand;
+mod keys;
+mod limit;
+mod load;
 mod model;
+mod node;
 mod policy;
+mod rate;
+mod read;
+mod reload;
+mod report;
+mod table;
+mod units;
 mod user;
+mod values;
 
+pub use error::ConfigError;
 pub use model::Config;
 pub(crate) use model::*;
 pub(crate) use policy::*;
+pub(crate) use rate::parse_rate;
+pub(crate) use units::parse_duration;
 pub(crate) use user::{KeyDigest, UserRecord};
-
-/// Why a configuration cannot be used.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct ConfigError(String);
+pub(crate) use values::parse_network;

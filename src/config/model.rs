@@ -38,6 +38,7 @@ pub struct Config {
     pub(crate) alerts: Option<AlertsConfig>,
     pub(crate) log: LogConfig,
     pub(crate) policies: Vec<Arc<Policy>>,
+    pub(super) warnings: Vec<String>,
 }
 
 /// Text that never shows in a log or an error.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc};
 
 use http::{HeaderName, Method, StatusCode};
 
-use super::FailureMode;
+use super::{FailureMode, limit::Measure};
 use crate::{
     algorithm::{Algorithm, Millis, Rule},
     request::{PathPattern, Source, Wildcard},
@@ -21,6 +21,7 @@ pub(crate) struct Policy {
     pub(crate) matches: Vec<Condition>,
     pub(crate) except: Vec<Condition>,
     pub(crate) key: KeySpec,
+    /// A monthly limit of one tier or user is a fixed window even so: count by the rule's own.
     pub(crate) algorithm: Algorithm,
     pub(crate) limit: Limit,
     pub(crate) tiers: BTreeMap<String, Limit>,
@@ -37,6 +38,7 @@ pub(crate) struct Policy {
     pub(crate) message: Option<String>,
     pub(crate) hidden: bool,
     pub(crate) on_store_failure: FailureMode,
+    pub(super) measure: Measure,
 }
 
 /// All fields must hold. An empty list holds always, and a longer one if any of its values does.

@@ -1,0 +1,236 @@
+//! Every key of the file, with its shape and default. The loader and the JSON Schema both read this.
+
+use Shape::{Any, Choice, Flag, Integer, Many, Map, Number, Table, Text};
+
+use crate::algorithm::{MAX_AMOUNT, MAX_LOG_AMOUNT};
+
+#[derive(Debug)]
+pub(super) struct Key {
+    pub(super) name: &'static str,
+    pub(super) shape: Shape,
+    /// Read just as if the file had it.
+    pub(super) default: Option<&'static str>,
+    pub(super) required: bool,
+    pub(super) about: &'static str,
+}
+
+#[derive(Debug)]
+pub(super) enum Shape {
+    Text,
+    Flag,
+    Number,
+    /// The least and the most.
+    Integer(i64, i64),
+    Choice(&'static [&'static str]),
+    /// A list, or a single value.
+    Many(&'static Shape),
+    Table(&'static [Key]),
+    /// A table whose keys the operator chooses.
+    Map(&'static Shape),
+    Any(&'static [Shape]),
+}
+
+impl Shape {
+    /// What `pick` makes of this shape, or of the first alternative that it accepts.
+    pub(super) fn find<T>(&'static self, pick: fn(&'static Shape) -> Option<T>) -> Option<T> {
+        match self {
+            Any(shapes) => shapes.iter().find_map(pick),
+            _ => pick(self),
+        }
+    }
+}
+
+const fn key(name: &'static str, shape: Shape, about: &'static str) -> Key {
+    Key { name, shape, default: None, required: false, about }
+}
+
+impl Key {
+    const fn or(self, default: &'static str) -> Self {
+        Self { default: Some(default), ..self }
+    }
+
+    const fn required(self) -> Self {
+        Self { required: true, ..self }
+    }
+}
+
+const TEXTS: Shape = Many(&Text);
+const AMOUNT: Shape = Integer(1, MAX_AMOUNT);
+const COUNT: Shape = Integer(1, 1_000_000_000);
+const SIZE: Shape = Any(&[Text, Integer(0, 1 << 40)]);
+const STATUSES: Shape = Many(&Any(&[Text, Integer(100, 599)]));
+const FAILURE_MODE: Shape = Choice(&["local", "allow", "deny"]);
+const LIMIT: Shape = Any(&[Text, Integer(0, MAX_AMOUNT), Table(BUCKET)]);
+const ALGORITHMS: &[&str] = &["sliding-counter", "fixed-window", "sliding-log", "token-bucket", "concurrency", "stock"];
+
+pub(super) const FILE: Key = key("the file", Table(TOP), "A weirgate configuration.");
+
+const TOP: &[Key] = &[
+    key("listen", Text, "The address and port that clients connect to.").or("127.0.0.1:8080"),
+    key("upstream", TEXTS, "Where admitted requests go: `http://`, `https://` or `h2c://` URLs."),
+    key("max_buffered_body", SIZE, "The largest body that is read for a key or a cost, or queued.").or("1MiB"),
+    key("route", Many(&Table(ROUTE)), "Upstreams by host and path. The first match wins."),
+    key("tls", Table(TLS), "Serves clients over TLS."),
+    key("proxy", Table(PROXY), "Timeouts and connections."),
+    key("store", Table(STORE), "Where counts are kept: in memory, unless Redis is named."),
+    key("client", Table(CLIENT), "How a client's address is found, and addresses that are treated apart."),
+    key("identity", Table(IDENTITY), "How a request's user, tenant and tier are found."),
+    key("users", Map(&Table(USER)), "Known users, by id."),
+    key("headers", Table(HEADERS), "The form of the rate headers."),
+    key("cors", Table(CORS), "Lets browsers read refusals and rate headers."),
+    key("admin", Table(ADMIN), "The listener for metrics, health checks and the admin API."),
+    key("forward_auth", Table(FORWARD_AUTH), "A listener that other proxies ask for decisions."),
+    key("alerts", Table(ALERTS), "Posts to a webhook when a threshold is crossed."),
+    key("log", Table(LOG), "What is logged, and how."),
+    key("policy", Many(&Table(POLICY)), "The limits. Every policy that matches a request is checked."),
+];
+
+const ROUTE: &[Key] = &[
+    key("host", TEXTS, "Host names, with `*` as a wildcard."),
+    key("path", TEXTS, "Path patterns, such as `/api/*`."),
+    key("upstream", TEXTS, "Where this route's requests go, such as `http://shop:3000`.").required(),
+];
+
+const TLS: &[Key] = &[
+    key("cert", Text, "The PEM file of the certificate chain.").required(),
+    key("key", Text, "The PEM file of the private key.").required(),
+];
+
+const PROXY: &[Key] = &[
+    key("connect_timeout", Text, "How long connecting to an upstream may take.").or("5s"),
+    key("response_timeout", Text, "How long an upstream may take to send its headers.").or("60s"),
+    key("idle_timeout", Text, "How long a client may be idle, or stall sending or reading.").or("75s"),
+    key("drain_delay", Text, "How long `/readyz` fails on shutdown while the listener still accepts.").or("0s"),
+    key("drain_timeout", Text, "How long requests in flight get to finish on shutdown.").or("30s"),
+    key("connection_lifetime", Text, "How long an upstream connection is reused.").or("5min"),
+    key("max_connections", Integer(1, 100_000_000), "The most client connections at once.").or("50000"),
+    key("preserve_host", Flag, "Whether the upstream gets the client's `Host`.").or("true"),
+    key("ca_file", Text, "The PEM file of authorities to trust for `https://` upstreams."),
+];
+
+const STORE: &[Key] = &[
+    key("url", Text, "One Redis: `redis://`, `rediss://` or `unix://`."),
+    key("sentinel", TEXTS, "The URLs of Redis Sentinels, with their own credentials if any."),
+    key("master", Text, "The name that the Sentinels know the primary by."),
+    key("cluster", TEXTS, "The URLs of some nodes of a Redis Cluster."),
+    key("username", Text, "The user on the data nodes."),
+    key("password", Text, "The password on the data nodes."),
+    key("ca_file", Text, "The PEM file of authorities to trust for `rediss://`."),
+    key("prefix", Text, "Starts every key. A hash tag such as `{weirgate}` keeps all in one slot.").or("weirgate"),
+    key("timeout", Text, "The longest that a request waits for Redis.").or("250ms"),
+    key("on_failure", FAILURE_MODE, "What happens to requests while Redis fails.").or("local"),
+    key("scripting", Choice(&["eval", "function"]), "Whether the script runs by EVALSHA or FCALL.").or("eval"),
+    key("max_keys", COUNT, "The most counters kept in memory.").or("1000000"),
+];
+
+const CLIENT: &[Key] = &[
+    key("trusted_proxies", TEXTS, "Addresses or CIDRs whose `address_header` is believed."),
+    key("address_header", Text, "The header in which proxies name the client.").or("x-forwarded-for"),
+    key("ipv6_prefix", Integer(1, 128), "How many leading bits of an IPv6 address make one client.").or("64"),
+    key("exempt", TEXTS, "Addresses or CIDRs that are never limited or banned."),
+    key("deny", TEXTS, "Addresses or CIDRs that always get 403."),
+];
+
+const IDENTITY: &[Key] = &[
+    key("user", Text, "The `jwt:` or `header:` source of the user's id."),
+    key("tenant", Text, "The `jwt:` or `header:` source of the tenant."),
+    key("tier", Text, "The `jwt:` or `header:` source of the tier."),
+    key("api_key", TEXTS, "Where API keys are sent: `bearer`, or `header:`, `query:` or `cookie:` sources."),
+    key("trusted_peers", TEXTS, "Addresses or CIDRs whose identity headers are believed."),
+    key("default_tier", Text, "The tier of a known user who has none.").or("default"),
+    key("jwt", Table(JWT), "How tokens are verified."),
+];
+
+const JWT: &[Key] = &[
+    key("secret", Text, "The shared secret of HS256, HS384 or HS512 tokens."),
+    key("public_key_file", Text, "The PEM file of an RSA, EC or Ed25519 public key."),
+    key("jwks_url", Text, "The URL of the issuer's key set."),
+    key("issuer", TEXTS, "The accepted values of `iss`."),
+    key("audience", TEXTS, "The accepted values of `aud`."),
+    key("from", Text, "Where tokens are sent: `bearer`, or a `cookie:` or `header:` source.").or("bearer"),
+];
+
+const USER: &[Key] = &[
+    key("tier", Text, "The user's tier."),
+    key("tenant", Text, "The user's tenant."),
+    key("api_keys", TEXTS, "The user's API keys, plain or as `sha256:HEX`."),
+    key("limits", Map(&LIMIT), "The user's own limits, by policy name."),
+];
+
+const HEADERS: &[Key] = &[
+    key("reset", Choice(&["seconds", "epoch"]), "Whether `X-RateLimit-Reset` is a wait or a time.").or("seconds"),
+    key("ietf", Choice(&["off", "draft-10"]), "Adds the `RateLimit` and `RateLimit-Policy` headers.").or("off"),
+];
+
+const CORS: &[Key] = &[key("origins", TEXTS, "Origins such as `https://app.example`, or `*`.").required()];
+
+const ADMIN: &[Key] = &[
+    key("listen", Text, "The admin address and port.").or("127.0.0.1:8081"),
+    key("token", Text, "The bearer token of the admin API. Required off loopback."),
+];
+
+const FORWARD_AUTH: &[Key] = &[key("listen", Text, "The address and port, such as `127.0.0.1:8082`.").required()];
+
+const ALERTS: &[Key] = &[
+    key("webhook", Text, "The URL that alerts are posted to.").required(),
+    key("bans_over", Integer(0, MAX_AMOUNT), "Alerts when more bans than this are in force.").or("50"),
+    key("store_memory_over", Number, "Alerts when Redis uses more than this share of its memory.").or("0.8"),
+];
+
+const LOG: &[Key] = &[
+    key("format", Choice(&["text", "json"]), "The form of log lines.").or("text"),
+    key("access", Text, "Logs every request: `-` for standard output, or a file.").or("off"),
+];
+
+const POLICY: &[Key] = &[
+    key("name", Text, "A unique name of letters, digits, `-` and `_`.").required(),
+    key("match", Many(&Table(CONDITION)), "The requests that the policy applies to. Without it, all."),
+    key("except", Many(&Table(CONDITION)), "The requests that the policy leaves alone."),
+    key("key", TEXTS, "The sources whose values share one count.").or("ip"),
+    key("on_missing", Choice(&["ip", "skip", "reject"]), "What happens when a key part is absent.").or("ip"),
+    key("ignore_case", Flag, "Trims key values and ignores their case.").or("false"),
+    key("reveal", Flag, "Stores and shows key values as they are, not as digests.").or("false"),
+    key("ipv6_prefix", Integer(1, 128), "Overrides `client.ipv6_prefix`."),
+    key("algorithm", Choice(ALGORITHMS), "How requests are counted.").or("sliding-counter"),
+    key("rate", Text, "The limit, such as `100/min`, or `unlimited`."),
+    key("burst", AMOUNT, "The size of a token bucket. Without it, the rate's amount."),
+    key("calendar", Text, "The time zone whose clock a fixed window follows, such as `Europe/Istanbul`."),
+    key("limit", Any(&[Integer(0, MAX_AMOUNT), Text]), "The most requests in flight, for `concurrency`."),
+    key("lease", Text, "How long a dead gateway's `concurrency` slots stay taken.").or("30s"),
+    key("reference", Text, "The source that is logged with each withdrawal of `stock`."),
+    key("tiers", Map(&LIMIT), "Other limits, by tier."),
+    key("cost", Any(&[AMOUNT, Text, Map(&AMOUNT)]), "A number, a table by method, or a source.").or("1"),
+    key("default_cost", AMOUNT, "The cost of a request that lacks the `cost` source.").or("1"),
+    key("settle", Text, "The true cost, from the response: `header:NAME` or `json:a.b`."),
+    key("charge_on", STATUSES, "The statuses or classes, such as `2xx`, on which the charge stands."),
+    key("reset_on", STATUSES, "The statuses or classes that clear the counter."),
+    key("on_limit", Choice(&["reject", "delay", "queue"]), "What happens to a request over the limit.").or("reject"),
+    key("max_wait", Text, "The longest wait: 10s for `delay`, 1h for `queue`."),
+    key("max_waiting", COUNT, "The most requests waiting: 1000 per key for `delay`, 100000 for `queue`."),
+    key("max_queue_bytes", SIZE, "The most that the queue and its results may hold.").or("256MiB"),
+    key("ban", Table(BAN), "Bans clients that this policy keeps refusing."),
+    key("shadow", Flag, "Counts and reports, but never refuses.").or("false"),
+    key("refusal_status", Integer(400, 599), "The status of a refusal: 429, or 409 for `stock`."),
+    key("message", Text, "The `detail` of a refusal."),
+    key("hidden", Flag, "Keeps the policy out of the rate headers unless it refuses."),
+    key("on_store_failure", FAILURE_MODE, "Overrides `store.on_failure`."),
+];
+
+const CONDITION: &[Key] = &[
+    key("method", TEXTS, "Methods. `GET` covers `HEAD`."),
+    key("host", TEXTS, "Host names, with `*` as a wildcard."),
+    key("path", TEXTS, "Path patterns: `{name}` takes a segment, and a final `/*` all beneath."),
+    key("tier", TEXTS, "Tiers."),
+    key("when", Map(&Many(&Any(&[Text, Number, Flag]))), "Sources and the values they must have, `*` a wildcard."),
+];
+
+const BUCKET: &[Key] = &[
+    key("rate", Text, "The limit, such as `100/min`.").required(),
+    key("burst", AMOUNT, "The size of a token bucket. Without it, the rate's amount."),
+];
+
+const BAN: &[Key] = &[
+    key("after", Integer(1, MAX_LOG_AMOUNT), "The refusal that brings the ban.").or("1"),
+    key("within", Text, "The time in which refusals are counted.").or("1min"),
+    key("for", TEXTS, "The ban's length, `forever`, or a list that escalates for repeat offenders.").or("1h"),
+];

@@ -1,0 +1,111 @@
+//! The ways in: from a file or from text, for the library or for the gateway.
+
+use std::{cell::RefCell, io, ops::Range, path::Path, str::FromStr};
+
+use sha2::{Digest, Sha256};
+use toml::de::{DeTable, DeValue};
+
+use super::{
+    Config, ConfigError,
+    keys::FILE,
+    node::{Node, Value},
+    read,
+    report::{Finding, Listing},
+};
+
+/// What a configuration can refer to.
+#[derive(Clone, Copy)]
+pub(super) struct Outside {
+    pub(super) variable: fn(&str) -> Option<String>,
+    pub(super) read: fn(&Path) -> io::Result<Vec<u8>>,
+}
+
+const PROCESS: Outside = Outside { variable: |name| std::env::var(name).ok(), read: |path| std::fs::read(path) };
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Library,
+    Gateway,
+}
+
+pub(super) struct Loader<'a> {
+    pub(super) outside: Outside,
+    pub(super) purpose: Purpose,
+    pub(super) folder: &'a Path,
+    errors: RefCell<Vec<Finding>>,
+    warnings: RefCell<Vec<Finding>>,
+}
+
+impl Loader<'_> {
+    pub(super) fn error(&self, span: Option<Range<usize>>, message: String) {
+        self.errors.borrow_mut().push(Finding { span, message });
+    }
+
+    pub(super) fn warn(&self, span: Option<Range<usize>>, message: String) {
+        self.warnings.borrow_mut().push(Finding { span, message });
+    }
+
+    /// Lets a check stay silent when an earlier mistake is the likely cause.
+    pub(super) fn errors(&self) -> usize {
+        self.errors.borrow().len()
+    }
+}
+
+impl Config {
+    /// Reads and checks a TOML file. Paths in it are relative to the file.
+    ///
+    /// # Errors
+    ///
+    /// If the file cannot be read or has mistakes. The error lists them all.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let path = path.as_ref();
+        let text = std::fs::read_to_string(path)
+            .map_err(|error| ConfigError::refusal(format!("cannot read {}: {error}", path.display())))?;
+        load(&text, Some(path), Purpose::Library, PROCESS)
+    }
+
+    /// Also requires something to serve: an upstream, a route or forward auth.
+    pub(crate) fn for_gateway(text: &str, path: Option<&Path>) -> Result<Self, ConfigError> {
+        load(text, path, Purpose::Gateway, PROCESS)
+    }
+
+    /// Likely mistakes, a line each.
+    pub(crate) fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+}
+
+/// Reads and checks TOML text. Paths in it are relative to the working directory.
+impl FromStr for Config {
+    type Err = ConfigError;
+
+    fn from_str(text: &str) -> Result<Self, ConfigError> {
+        load(text, None, Purpose::Library, PROCESS)
+    }
+}
+
+pub(super) fn load(text: &str, path: Option<&Path>, purpose: Purpose, outside: Outside) -> Result<Config, ConfigError> {
+    let text = text.trim_start_matches('\u{feff}');
+    let listing = Listing::new(path.map_or("config".into(), |path| path.display().to_string()), text);
+    let (document, syntax_errors) = DeTable::parse_recoverable(text);
+    let document = document.into_inner();
+    if !syntax_errors.is_empty() {
+        return Err(listing.syntax_error(&syntax_errors, &document));
+    }
+    if document.is_empty() {
+        return Err(listing.error(vec![Finding { span: None, message: "the file is empty".into() }], &document));
+    }
+
+    let folder = path.and_then(Path::parent).unwrap_or(Path::new(""));
+    let loader = Loader { outside, purpose, folder, errors: RefCell::default(), warnings: RefCell::default() };
+    let document = DeValue::Table(document);
+    let root =
+        Node { loader: &loader, name: FILE.name, shape: &FILE.shape, value: Value::Given(&document), span: None };
+    let config = read::config(&root.table(), hex::encode(&Sha256::digest(text)[..6]));
+    match (config, loader.errors.take()) {
+        (Some(config), errors) if errors.is_empty() => {
+            Ok(Config { warnings: listing.summaries(&mut loader.warnings.take()), ..config })
+        }
+        (_, errors) => Err(listing.error(errors, document.as_table().unwrap_or(&DeTable::new()))),
+    }
+}

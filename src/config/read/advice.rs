@@ -1,0 +1,57 @@
+//! Warnings about policies that load, but are unlikely to do what was meant.
+
+use super::policy::Context;
+use crate::{
+    algorithm::Algorithm,
+    config::{Cost, OnMissing, Policy, load::Purpose, table::Table},
+    request::Source,
+};
+
+pub(super) fn review(policy: &Policy, table: &Table<'_>, context: &Context<'_>) {
+    let warn = |key, message: &str| table.get(key).warn(format!("policy `{}`: {message}", policy.name));
+    let rules = || policy.tiers.values().chain([&policy.limit]).flatten();
+    let sources = &policy.key.sources;
+
+    if let Some(rule) =
+        rules().find(|rule| rule.algorithm == Algorithm::SlidingCounter && (1..10).contains(&rule.amount))
+    {
+        warn("rate", &format!("`sliding-counter` is coarse at {rule}; `algorithm = \"sliding-log\"` is exact"));
+    }
+    if policy.limit.is_none() && table.get("burst").is_given() {
+        warn("burst", "`burst` does nothing while the rate is `unlimited`; tiers do not inherit it");
+    }
+    let dearest = match &policy.cost {
+        Cost::Fixed(cost) | Cost::From { default: cost, .. } => *cost,
+        Cost::ByMethod(costs) => costs.iter().map(|(_, cost)| *cost).max().unwrap_or(1),
+    };
+    if let Some(rule) = rules().find(|rule| (1..dearest).contains(&rule.capacity)) {
+        warn("cost", &format!("a cost of {dearest} never fits in {rule}"));
+    }
+    if policy.shadow && table.get("ban").is_given() {
+        warn("ban", "nobody is banned while `shadow` is on");
+    }
+    if policy.key.reveal && !sources.iter().any(|source| source.is_sensitive() && *source != Source::Bearer) {
+        warn("reveal", "`reveal` affects only `header:`, `cookie:`, `query:`, `json:` and `form:` keys");
+    }
+    if sources.contains(&Source::Header(context.client.address_header.clone())) {
+        warn("key", "clients can forge that header; use `ip`, with `client.trusted_proxies`");
+    }
+    for source in sources {
+        let Source::Param(name) = source else { continue };
+        let lacking = policy.matches.iter().flat_map(|own| &own.paths).find(|path| !path.has_parameter(name));
+        if let Some(path) = lacking.filter(|_| !table.get("on_missing").is_given()) {
+            warn("key", &format!("`{path}` has no `{{{name}}}`, so its requests count by address"));
+        }
+    }
+
+    // An application that embeds the layer can say who is calling by itself.
+    let identifies = ["user", "api_key"].into_iter().any(|key| context.identity.get(key).is_given());
+    if table.node.loader.purpose == Purpose::Gateway && !identifies {
+        let by_tenant = sources.contains(&Source::Tenant) && !context.identity.get("tenant").is_given();
+        if (sources.contains(&Source::User) || by_tenant) && policy.key.on_missing == OnMissing::Ip {
+            warn("key", "`[identity]` has no `user` or `api_key`, so every request counts by address");
+        } else if policy.tiers.keys().any(|tier| tier != "anonymous") {
+            warn("tiers", "`[identity]` has no `user` or `api_key`, so every request is tier `anonymous`");
+        }
+    }
+}

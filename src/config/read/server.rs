@@ -1,0 +1,126 @@
+//! The sections about listening, proxying and reporting.
+
+use std::net::SocketAddr;
+
+use crate::{
+    algorithm::{MAX_WINDOW, to_duration},
+    config::{
+        AccessLog, AdminConfig, AlertsConfig, CorsConfig, HeadersConfig, LogConfig, ProxyConfig, Route, Secret,
+        TlsConfig, Upstream,
+        load::Purpose,
+        node::Node,
+        table::Table,
+        values::{parse_host, parse_http_url, parse_listen, parse_origin, parse_upstream},
+    },
+};
+
+pub(super) fn upstreams(node: &Node<'_>) -> Vec<Upstream> {
+    node.some(|url| url.parse(parse_upstream))
+}
+
+pub(super) fn route(table: &Table<'_>) -> Route {
+    Route {
+        hosts: table.get("host").some(|host| host.parse(parse_host)),
+        paths: table.get("path").some(|path| path.parse(str::parse)),
+        upstream: upstreams(&table.get("upstream")),
+    }
+}
+
+pub(super) fn tls(table: &Table<'_>) -> Option<TlsConfig> {
+    let (cert, key) = (table.get("cert").file(), table.get("key").file());
+    Some(TlsConfig { cert: cert?.0, key: key?.0 })
+}
+
+pub(super) fn proxy(table: &Table<'_>) -> ProxyConfig {
+    let duration = |name, least| to_duration(table.get(name).duration(least..=MAX_WINDOW).unwrap_or_default());
+    ProxyConfig {
+        connect_timeout: duration("connect_timeout", 1),
+        response_timeout: duration("response_timeout", 1),
+        idle_timeout: duration("idle_timeout", 1),
+        drain_delay: duration("drain_delay", 0),
+        drain_timeout: duration("drain_timeout", 0),
+        connection_lifetime: duration("connection_lifetime", 0),
+        max_connections: table.get("max_connections").integer().unwrap_or_default(),
+        preserve_host: table.get("preserve_host").flag().unwrap_or_default(),
+        ca_file: table.get("ca_file").file().map(|(path, _)| path),
+    }
+}
+
+pub(super) fn headers(table: &Table<'_>) -> HeadersConfig {
+    HeadersConfig {
+        reset_as_epoch: table.get("reset").choice() == Some("epoch"),
+        ietf: table.get("ietf").choice() == Some("draft-10"),
+    }
+}
+
+pub(super) fn cors(table: &Table<'_>) -> Option<CorsConfig> {
+    table.is_given().then(|| CorsConfig { origins: table.get("origins").some(|origin| origin.parse(parse_origin)) })
+}
+
+pub(super) fn admin(table: &Table<'_>) -> Option<AdminConfig> {
+    let token = table.get("token").parse(|token| match token.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+        true => Ok(Secret::new(token)),
+        false => Err("is sent in a header, so it takes printable ASCII only"),
+    });
+    let listen = table.get("listen").parse(parse_listen)?;
+    if !listen.ip().to_canonical().is_loopback() {
+        match &token {
+            None if table.get("token").is_given() => {}
+            None => table.get("listen").error(format!("`admin.token` is required, since {listen} is not loopback")),
+            Some(token) if token.expose().len() < 16 => {
+                table.get("token").warn("`admin.token` is easy to guess; use 16 or more random characters");
+            }
+            Some(_) => {}
+        }
+    }
+    Some(AdminConfig { listen, token })
+}
+
+pub(super) fn alerts(table: &Table<'_>) -> Option<AlertsConfig> {
+    let webhook = table.get("webhook").parse(|url| parse_http_url(url).map(|_| Secret::new(url)));
+    let bans_over = table.get("bans_over").integer();
+    let store_memory_over = table.get("store_memory_over").parse(|text| {
+        let (number, whole) = text.strip_suffix('%').map_or((text, 1.0), |percent| (percent.trim_end(), 100.0));
+        let share = number.parse().ok().map(|number: f64| number / whole).filter(|&share| share > 0.0 && share <= 1.0);
+        share.ok_or_else(|| format!("`{text}` is not a share above 0 and up to 1, such as `0.8`"))
+    });
+    Some(AlertsConfig { webhook: webhook?, bans_over: bans_over?, store_memory_over: store_memory_over? })
+}
+
+pub(super) fn log(table: &Table<'_>) -> LogConfig {
+    let node = table.get("access");
+    let access = node.word().and_then(|word| match word.to_ascii_lowercase().as_str() {
+        "off" | "false" => None,
+        "-" => Some(AccessLog::Stdout),
+        "on" | "true" | "stdout" => node.check(Err("takes `-` for standard output, or the path of a file")),
+        _ => node.path().map(AccessLog::File),
+    });
+    LogConfig { json: table.get("format").choice() == Some("json"), access }
+}
+
+/// A gateway needs something to serve, and a port for each listener.
+pub(super) fn check_listeners(file: &Table<'_>, admin: &Table<'_>, forward_auth: &Table<'_>) {
+    if file.node.loader.purpose != Purpose::Gateway {
+        return;
+    }
+    let proxies = file.get("upstream").is_given() || !file.get("route").items().is_empty();
+    if !proxies && !forward_auth.is_given() {
+        file.require("upstream");
+    }
+    let listeners = [("listen", file), ("admin.listen", admin), ("forward_auth.listen", forward_auth)];
+    let mut taken: Vec<(&str, SocketAddr, Node<'_>)> = Vec::new();
+    for (name, table) in listeners.into_iter().skip(usize::from(!proxies)) {
+        let node = table.get("listen");
+        let Some(own) = node.parse(parse_listen).filter(|own| own.port() != 0) else { continue };
+        let covers =
+            |wide: SocketAddr, other: SocketAddr| wide.ip().is_unspecified() && wide.is_ipv4() == other.is_ipv4();
+        let clashes = |other: SocketAddr| own == other || covers(own, other) || covers(other, own);
+        if let Some((first, _, earlier)) =
+            taken.iter().find(|(_, other, _)| own.port() == other.port() && clashes(*other))
+        {
+            let written = if node.is_given() { &node } else { earlier };
+            written.error(format!("`{first}` and `{name}` both use port {}", own.port()));
+        }
+        taken.push((name, own, node));
+    }
+}

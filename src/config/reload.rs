@@ -1,0 +1,46 @@
+//! What a reload may change.
+
+use super::{Config, ConfigError, RedisConfig, Secret, StoreConfig, Topology};
+
+impl Config {
+    /// Refuses the changes that only a restart can make.
+    pub(crate) fn may_replace(&self, running: &Config) -> Result<(), ConfigError> {
+        let proxies = |config: &Config| !config.upstream.is_empty() || !config.routes.is_empty();
+        let changes = [
+            (self.listen != running.listen, "changing `listen`"),
+            (proxies(self) != proxies(running), "adding the first `upstream` or removing the last"),
+            (self.admin.listen != running.admin.listen, "changing `admin.listen`"),
+            (self.forward_auth != running.forward_auth, "changing `forward_auth.listen`"),
+            (self.tls.is_some() != running.tls.is_some(), "turning `[tls]` on or off"),
+            (anonymous(&self.store) != anonymous(&running.store), "changing `[store]`, credentials aside,"),
+        ];
+        let refused = changes.iter().filter(|(changed, _)| *changed);
+        let refused: Vec<_> = refused.map(|(_, change)| format!("{change} needs a restart")).collect();
+        if refused.is_empty() { Ok(()) } else { Err(ConfigError::refusals(refused)) }
+    }
+}
+
+fn anonymous(store: &StoreConfig) -> StoreConfig {
+    let all = |urls: &[Secret]| urls.iter().map(without_credentials).collect();
+    let redis = store.redis.as_ref().map(|redis| RedisConfig {
+        topology: match &redis.topology {
+            Topology::Single(url) => Topology::Single(without_credentials(url)),
+            Topology::Sentinel { sentinels, master } => {
+                Topology::Sentinel { sentinels: all(sentinels), master: master.clone() }
+            }
+            Topology::Cluster(urls) => Topology::Cluster(all(urls)),
+        },
+        username: None,
+        password: None,
+        ..redis.clone()
+    });
+    StoreConfig { redis, ..store.clone() }
+}
+
+/// A `unix://` URL has its credentials in the query.
+fn without_credentials(secret: &Secret) -> Secret {
+    let Some(url) = redis::parse_redis_url(secret.expose()) else { return secret.clone() };
+    let options: Vec<_> = url.query_pairs().filter(|(name, _)| name != "user" && name != "pass").collect();
+    let place = (url.scheme(), url.host_str(), url.port().unwrap_or(6379), url.path().trim_end_matches('/'));
+    Secret::new(format!("{place:?} {options:?} {:?}", url.fragment()))
+}

@@ -1,0 +1,116 @@
+//! Turns findings into text that points at the line, unless the line may hold a secret.
+
+use std::{collections::BTreeSet, ops::Range};
+
+use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
+use toml::de::{DeTable, DeValue};
+
+use super::ConfigError;
+
+const SECRET_KEYS: [&str; 6] = ["password", "secret", "token", "api_keys", "webhook", "jwks_url"];
+
+#[derive(Debug)]
+pub(super) struct Finding {
+    /// `None` is the file as a whole.
+    pub(super) span: Option<Range<usize>>,
+    pub(super) message: String,
+}
+
+pub(super) struct Listing<'a> {
+    name: String,
+    text: &'a str,
+    line_starts: Vec<usize>,
+}
+
+impl<'a> Listing<'a> {
+    pub(super) fn new(name: String, text: &'a str) -> Self {
+        let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Self { name, text, line_starts }
+    }
+
+    /// A line for each finding, in the file's order.
+    pub(super) fn summaries(&self, findings: &mut Vec<Finding>) -> Vec<String> {
+        findings.sort_by_key(|finding| finding.span.as_ref().map_or(usize::MAX, |span| span.start));
+        findings.dedup_by(|one, other| one.span == other.span && one.message == other.message);
+        let summary = |finding: &Finding| match &finding.span {
+            Some(span) => format!("{}:{}: {}", self.name, self.line_of(span.start).0, finding.message),
+            None => format!("{}: {}", self.name, finding.message),
+        };
+        findings.iter().map(|finding| printable(&summary(finding))).collect()
+    }
+
+    pub(super) fn error(&self, mut findings: Vec<Finding>, document: &DeTable<'_>) -> ConfigError {
+        let messages = self.summaries(&mut findings);
+        let mut secrets = Vec::new();
+        secret_spans(document, &mut secrets);
+        let reports: Vec<_> = findings.iter().map(|finding| self.render(finding, &secrets)).collect();
+        ConfigError::new(messages, reports.join("\n\n"))
+    }
+
+    /// Keeps the first error of each line, since the rest follow from it.
+    pub(super) fn syntax_error(&self, errors: &[toml::de::Error], document: &DeTable<'_>) -> ConfigError {
+        let mut lines = BTreeSet::new();
+        let errors = errors.iter().filter(|error| lines.insert(error.span().map(|span| self.line_of(span.start).0)));
+        let findings = errors.map(|error| Finding { span: error.span(), message: error.message().into() });
+        self.error(findings.collect(), document)
+    }
+
+    fn render(&self, finding: &Finding, secrets: &[Range<usize>]) -> String {
+        let title = Level::ERROR.primary_title(printable(&finding.message));
+        let group = match &finding.span {
+            None => title.element(Origin::path(&self.name)),
+            Some(span) => {
+                let (number, line) = self.line_of(span.start);
+                let text = &self.text[line.clone()];
+                let within = |at: usize| text.floor_char_boundary(at.saturating_sub(line.start));
+                if may_hold_secret(text) || secrets.iter().any(|own| own.start < line.end && line.start < own.end) {
+                    let column = text[..within(span.start)].chars().count() + 1;
+                    title.element(Origin::path(&self.name).line(number).char_column(column))
+                } else {
+                    let mark = AnnotationKind::Primary.span(within(span.start)..within(span.end));
+                    title.element(Snippet::source(text).line_start(number).path(&self.name).annotation(mark))
+                }
+            }
+        };
+        Renderer::plain().render(&[group])
+    }
+
+    /// The number, from 1, and the extent of the line that holds an offset.
+    fn line_of(&self, offset: usize) -> (usize, Range<usize>) {
+        let number = self.line_starts.partition_point(|&start| start <= offset);
+        let start = self.line_starts[number - 1];
+        let end = self.line_starts.get(number).copied().unwrap_or(self.text.len());
+        (number, start..start + self.text[start..end].trim_end_matches(['\r', '\n']).len())
+    }
+}
+
+fn printable(text: &str) -> String {
+    text.chars().map(|letter| if letter.is_control() { char::REPLACEMENT_CHARACTER } else { letter }).collect()
+}
+
+/// Errs on the side of hiding: a misspelled `pasword` holds a password too.
+fn is_secret_key(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    let resembles = |secret: &&str| key.ends_with(secret) || strsim::osa_distance(&key, secret) <= secret.len() / 4;
+    ["pass", "passwd", "pwd", "auth", "keys"].contains(&key.as_str()) || SECRET_KEYS.iter().any(resembles)
+}
+
+fn secret_spans(table: &DeTable<'_>, spans: &mut Vec<Range<usize>>) {
+    for (key, value) in table {
+        match value.get_ref() {
+            DeValue::Table(inner) => secret_spans(inner, spans),
+            _ if is_secret_key(key.get_ref()) => spans.push(value.span()),
+            DeValue::Array(items) => {
+                items.iter().filter_map(|item| item.get_ref().as_table()).for_each(|inner| secret_spans(inner, spans));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Judges by the text alone, since a line with a syntax error is in no parsed value.
+fn may_hold_secret(line: &str) -> bool {
+    let mut words = line.split(|letter: char| !(letter.is_alphanumeric() || letter == '_' || letter == '-'));
+    let has_credentials = line.contains("://") && line.contains(['@', '?']);
+    has_credentials || words.any(|word| word != "tokens" && !word.ends_with("_tokens") && is_secret_key(word))
+}
