@@ -8,5 +8,8 @@ mod request;
 mod response;
 mod store;
 mod telemetry;
+#[cfg(test)]
+#[path = "../tests/support/redis.rs"]
+mod test_redis;
 
 pub use config::{Config, ConfigError};

@@ -90,7 +90,7 @@ impl RedisServer {
     }
 
     /// Its working directory.
-    pub(crate) fn directory(&self) -> &Path {
+    fn directory(&self) -> &Path {
         self.directory.path()
     }
 
@@ -156,6 +156,11 @@ impl RedisServer {
         let id = self.process.lock().unwrap().as_ref().expect("a running Redis").id();
         let status = Command::new("sh").arg("-c").arg(format!("kill -{name} {id}")).status();
         assert!(status.is_ok_and(|status| status.success()), "cannot send SIG{name}");
+    }
+
+    /// Whether it is new enough for `scripting = "function"`.
+    pub(crate) fn has_functions(&self) -> bool {
+        !self.cli(&["COMMAND", "INFO", "FCALL"]).is_empty()
     }
 
     /// Starts a replica of this server, and waits until it acknowledges writes.
@@ -236,6 +241,54 @@ impl Deployment {
             });
         }
         Self { nodes, sentinel: None }
+    }
+
+    /// The node that the Sentinel names, or else the first.
+    pub(crate) fn primary(&self) -> &RedisServer {
+        let named = self.sentinel.as_ref().map(|it| it.cli(&["SENTINEL", "GET-MASTER-ADDR-BY-NAME", MASTER]));
+        let is_named = |node: &&RedisServer| named.as_ref().is_none_or(|it| it.ends_with(&node.port().to_string()));
+        self.nodes.iter().find(is_named).expect("the Sentinel names one of the nodes")
+    }
+
+    /// Has the Sentinel promote the replica while the primary is alive, and waits until it names it.
+    pub(crate) fn fail_over(&self) {
+        let (sentinel, old) = (self.sentinel.as_ref().expect("a Sentinel"), self.primary().port());
+        wait_until("the failover", || {
+            // Refused while one is in progress, and until the Sentinel has a replica that it trusts.
+            self.primary().port() != old || {
+                if !sentinel.cli(&["SENTINEL", "MASTER", MASTER]).contains("failover_in_progress")
+                    && self.primary().port() == old
+                {
+                    sentinel.cli(&["SENTINEL", "FAILOVER", MASTER]);
+                }
+                false
+            }
+        });
+    }
+
+    /// The Cluster slot of a key, and the index of the node that serves it.
+    pub(crate) fn locate(&self, key: &str) -> (String, usize) {
+        let owner = self.nodes.iter().position(|node| node.cli(&["EXISTS", key]).parse::<u8>().is_ok());
+        (self.nodes[0].cli(&["CLUSTER", "KEYSLOT", key]), owner.expect("a node that serves the key"))
+    }
+
+    /// Moves the Cluster slot of `key` to the next node, a key at a time. `between` runs after each step.
+    pub(crate) fn move_slot_of(&self, key: &str, mut between: impl FnMut()) {
+        let (slot, owner) = self.locate(key);
+        let (source, target) = (&self.nodes[owner], &self.nodes[(owner + 1) % self.nodes.len()]);
+        let (source_id, target_id) = (source.cli(&["CLUSTER", "MYID"]), target.cli(&["CLUSTER", "MYID"]));
+        assert_eq!(target.cli(&["CLUSTER", "SETSLOT", &slot, "IMPORTING", &source_id]), "OK");
+        assert_eq!(source.cli(&["CLUSTER", "SETSLOT", &slot, "MIGRATING", &target_id]), "OK");
+        between();
+        while let Some(key) = source.cli(&["CLUSTER", "GETKEYSINSLOT", &slot, "1"]).lines().next() {
+            let reply = source.cli(&["MIGRATE", "127.0.0.1", &target.port().to_string(), key, "0", "60000"]);
+            assert!(matches!(reply.as_str(), "OK" | "NOKEY"), "cannot move {key}: {reply}");
+            between();
+        }
+        for node in [target, source].into_iter().chain(&self.nodes) {
+            assert_eq!(node.cli(&["CLUSTER", "SETSLOT", &slot, "NODE", &target_id]), "OK");
+        }
+        between();
     }
 
     /// The lines of a `[store]` section that name this deployment.

@@ -5,6 +5,7 @@
 
 mod clock;
 mod cluster;
+mod dispatch;
 mod endpoints;
 mod health;
 mod job;
@@ -17,6 +18,8 @@ mod report;
 mod round;
 mod router;
 mod sentinel;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 

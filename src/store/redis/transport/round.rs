@@ -1,52 +1,27 @@
-//! One trip to a node: the jobs that have gathered, as one script call for each slot, and what comes of them.
+//! One trip to a node: the jobs that have gathered, as one script call for each slot.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::collections::VecDeque;
 
-use redis::{Pipeline, ServerError, Value};
-use tokio::time::{Instant, sleep};
+use redis::{Pipeline, Value};
+use tokio::time::Instant;
 
 use super::{
-    endpoints,
+    dispatch::Dispatch,
     job::{Job, Routing},
     node::NodeState,
     not_run,
-    rejection::{self, Rejection, Target},
-    replication::ReplicaWait,
-    router::Router,
 };
-use crate::{
-    store::{Fault, Outcome, StoreError, redis::wire},
-    telemetry::Throttle,
-};
+use crate::store::{StoreError, redis::wire};
 
 /// About a millisecond of Redis's time.
 const CALL_WEIGHT: usize = 200;
 /// A backlog goes as several calls at once, so that a distant Redis is not held to one call a round trip.
 const ROUND_WEIGHT: usize = 5 * CALL_WEIGHT;
-/// Ends a loop between nodes that disagree about a slot.
-const MOST_BOUNCES: u8 = 100;
-/// After this many, a job pauses between attempts.
-const QUICK_BOUNCES: u8 = 4;
-const BOUNCE_PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) struct Round {
     jobs: Vec<Job>,
     /// How many of `jobs` each call takes.
     calls: Vec<usize>,
-}
-
-/// Where the jobs of an answered round go.
-pub(super) struct Dispatch<'a> {
-    pub(super) node: &'a NodeState,
-    pub(super) router: &'a Arc<Router>,
-    /// `None` if the node has no replica.
-    pub(super) replica_wait: Option<&'a ReplicaWait>,
-    pub(super) sent: Instant,
-    pub(super) received: Instant,
-    /// Jobs that did not run and should be sent to this node again.
-    pub(super) again: Vec<Job>,
-    /// An error that concerns the node as a whole.
-    pub(super) trouble: Option<ServerError>,
 }
 
 impl Round {
@@ -131,93 +106,4 @@ fn call_length(jobs: &[Job]) -> usize {
         job.slot == jobs[0].slot && job.routing == Routing::Batched && weight <= CALL_WEIGHT
     };
     jobs.iter().take_while(shares).count().max(1)
-}
-
-impl Dispatch<'_> {
-    fn answered(&mut self, job: Job, answer: Result<Outcome, StoreError>) {
-        match (answer, self.replica_wait) {
-            (Ok(outcome), Some(wait)) if outcome.applied && job.has_caller() && job.operation.is_durable() => {
-                wait.hold(job, outcome);
-            }
-            (Ok(outcome), _) => job.complete(outcome, self.router),
-            // Late by the node's clock but not by ours: the estimate was off, and this reply has corrected it.
-            (Err(error), _) if error.fault == Fault::DidNotRun && job.deadline > self.received => {
-                self.again.extend(bounced(job, &error));
-            }
-            (Err(error), _) => job.fail(error),
-        }
-    }
-
-    fn rejected(&mut self, mut job: Job, error: &ServerError, was_alone: bool) {
-        let cause = || not_run(format!("Redis at {}: {}", self.node.address, rejection::describe(error)));
-        match (Rejection::of(error), self.node.settings.is_cluster) {
-            (Rejection::Moved(target), true) => {
-                self.router.doubt.notify_one();
-                job.routing = Routing::Batched;
-                self.redirect(bounced(job, &cause()), Some(&target));
-            }
-            (Rejection::Ask(_) | Rejection::TryAgain, true) if !was_alone => {
-                job.routing = Routing::Alone;
-                self.again.push(job);
-            }
-            (Rejection::Ask(target), true) => {
-                job.routing = Routing::Asking;
-                self.redirect(bounced(job, &cause()), Some(&target));
-            }
-            (Rejection::TryAgain, true) => {
-                job.routing = Routing::Alone;
-                self.redirect(bounced(job, &cause()), None);
-            }
-            (Rejection::NotLoaded, _) => {
-                self.again.extend(bounced(job, &cause()));
-                self.trouble.get_or_insert_with(|| error.clone());
-            }
-            (Rejection::Failed, _) => self.failed(job, StoreError { fault: Fault::Unknown, ..cause() }),
-            _ => {
-                job.fail(cause());
-                self.trouble = Some(error.clone());
-            }
-        }
-    }
-
-    /// A failure of one call, on a node that goes on serving.
-    fn failed(&self, job: Job, error: StoreError) {
-        static LOG: Throttle = Throttle::new(1, 10);
-        if let Some(suppressed) = LOG.pass() {
-            tracing::error!(cause = %error, suppressed, "a Redis call failed");
-        }
-        job.fail(error);
-    }
-
-    /// Sends a job to `target`, or after a pause to whoever then owns its slot.
-    fn redirect(&self, job: Option<Job>, target: Option<&Target<'_>>) {
-        let Some(job) = job else { return };
-        let address = target.map(|target| {
-            let own_host = endpoints::host_and_port(&self.node.address).map_or("", |(host, _)| host);
-            let host = if target.host.is_empty() { own_host } else { target.host };
-            self.node.settings.endpoints.load().address(host, target.port)
-        });
-        if let Some(address) = address.as_ref().filter(|_| job.bounces <= QUICK_BOUNCES) {
-            return self.router.submit_to(address, job);
-        }
-        let router = Arc::downgrade(self.router);
-        tokio::spawn(async move {
-            sleep(BOUNCE_PAUSE).await;
-            match (router.upgrade(), address) {
-                (Some(router), Some(address)) => router.submit_to(&address, job),
-                (Some(router), None) => router.submit(job),
-                (None, _) => {}
-            }
-        });
-    }
-}
-
-/// Counts an attempt that did not run, and fails the job if there have been too many.
-fn bounced(mut job: Job, cause: &StoreError) -> Option<Job> {
-    job.bounces += 1;
-    if job.bounces < MOST_BOUNCES {
-        return Some(job);
-    }
-    job.fail(cause.clone());
-    None
 }

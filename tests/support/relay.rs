@@ -1,0 +1,89 @@
+//! A TCP proxy in front of Redis that can lose or hold back replies. Commands always get through.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Condvar, Mutex, Weak};
+use std::thread;
+use std::time::Duration;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Replies {
+    Pass,
+    /// Kept until the mode changes.
+    Hold,
+    /// The reply to a script call is dropped, and its connection closed.
+    Cut,
+}
+
+struct Control {
+    mode: Mutex<Replies>,
+    changed: Condvar,
+}
+
+pub(crate) struct Relay {
+    address: SocketAddr,
+    control: Arc<Control>,
+    /// The listener stops once this is gone.
+    alive: Option<Arc<()>>,
+}
+
+impl Relay {
+    pub(crate) fn to(port: u16) -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a port for the relay");
+        let control = Arc::new(Control { mode: Mutex::new(Replies::Pass), changed: Condvar::new() });
+        let alive = Arc::new(());
+        let (shared, watched) = (control.clone(), Arc::downgrade(&alive));
+        let address = listener.local_addr().expect("a bound listener");
+        thread::spawn(move || accept(&listener, port, &shared, &watched));
+        Self { address, control, alive: Some(alive) }
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("redis://{}", self.address)
+    }
+
+    pub(crate) fn set(&self, mode: Replies) {
+        *self.control.mode.lock().unwrap() = mode;
+        self.control.changed.notify_all();
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.set(Replies::Pass);
+        self.alive = None;
+        // Wakes the listener.
+        let _ = TcpStream::connect_timeout(&self.address, Duration::from_secs(1));
+    }
+}
+
+fn accept(listener: &TcpListener, port: u16, control: &Arc<Control>, alive: &Weak<()>) {
+    for client in listener.incoming().flatten().take_while(|_| alive.strong_count() > 0) {
+        let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)) else { continue };
+        let (client, server, control) = (Arc::new(client), Arc::new(server), control.clone());
+        let (from, to) = (client.clone(), server.clone());
+        thread::spawn(move || copy(&from, &to, |_| true));
+        thread::spawn(move || {
+            copy(&server, &client, |reply| {
+                let mode = control.changed.wait_while(control.mode.lock().unwrap(), |mode| *mode == Replies::Hold);
+                !(*mode.unwrap() == Replies::Cut && carries_results(reply))
+            });
+        });
+    }
+}
+
+/// The script replies `[time, packed results, …]`. The empty call that checks a new connection has no results.
+fn carries_results(reply: &[u8]) -> bool {
+    reply.starts_with(b"*3\r\n:") && !reply.ends_with(b"$0\r\n\r\n*0\r\n")
+}
+
+fn copy(mut from: &TcpStream, mut to: &TcpStream, passes: impl Fn(&[u8]) -> bool) {
+    let _ = to.set_nodelay(true);
+    let mut buffer = [0; 16384];
+    while let Ok(length @ 1..) = from.read(&mut buffer) {
+        if !passes(&buffer[..length]) || to.write_all(&buffer[..length]).is_err() {
+            break;
+        }
+    }
+    let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
+}
