@@ -2,6 +2,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Condvar, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
@@ -11,7 +12,7 @@ pub(crate) enum Replies {
     Pass,
     /// Kept until the mode changes.
     Hold,
-    /// The reply to a script call is dropped, and its connection closed.
+    /// The reply to a script call that names a key is dropped, and its connection closed.
     Cut,
 }
 
@@ -62,19 +63,26 @@ fn accept(listener: &TcpListener, port: u16, control: &Arc<Control>, alive: &Wea
         let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)) else { continue };
         let (client, server, control) = (Arc::new(client), Arc::new(server), control.clone());
         let (from, to) = (client.clone(), server.clone());
-        thread::spawn(move || copy(&from, &to, |_| true));
+        let has_asked = Arc::new(AtomicBool::new(false));
+        let asks = has_asked.clone();
         thread::spawn(move || {
-            copy(&server, &client, |reply| {
+            copy(&from, &to, |command| {
+                asks.fetch_or(names_data(command), SeqCst);
+                true
+            });
+        });
+        thread::spawn(move || {
+            copy(&server, &client, |_| {
                 let mode = control.changed.wait_while(control.mode.lock().unwrap(), |mode| *mode == Replies::Hold);
-                !(*mode.unwrap() == Replies::Cut && carries_results(reply))
+                !(has_asked.swap(false, SeqCst) && *mode.unwrap() == Replies::Cut)
             });
         });
     }
 }
 
-/// The script replies `[time, packed results, …]`. The empty call that checks a new connection has no results.
-fn carries_results(reply: &[u8]) -> bool {
-    reply.starts_with(b"*3\r\n:") && !reply.ends_with(b"$0\r\n\r\n*0\r\n")
+/// Only the keys of real data go on after their hash tag, so health checks are spared.
+fn names_data(command: &[u8]) -> bool {
+    command.windows(7).any(|it| it == b"EVALSHA") && command.windows(2).any(|it| it == b"}:")
 }
 
 fn copy(mut from: &TcpStream, mut to: &TcpStream, passes: impl Fn(&[u8]) -> bool) {
