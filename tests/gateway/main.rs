@@ -1,0 +1,3 @@
+//! Black-box tests: real gateway processes, driven over real sockets.
+
+mod harness;
