@@ -3,11 +3,12 @@
 //! `REDIS_SERVER` names the binary, `redis-server` by default.
 
 use std::fs::{self, File};
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, TcpListener, UdpSocket};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use redis::{RedisResult, Value};
@@ -16,6 +17,8 @@ use tempfile::TempDir;
 const PATIENCE: Duration = Duration::from_secs(60);
 /// The name under which the Sentinel knows its primary.
 const MASTER: &str = "main";
+/// These and their Cluster bus ports lie below the range that the kernel hands to outgoing connections.
+const PORTS: Range<u16> = 15_000..20_000;
 const CLUSTER_BUS_OFFSET: u16 = 10_000;
 
 /// Polls until `holds`, and panics if that takes too long.
@@ -27,27 +30,23 @@ pub(crate) fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
     }
 }
 
-/// A port that no other test process takes, even while its server is down. It lies below the ephemeral range.
+/// A port that no other test is given, even while its server is down. The claim is the UDP port of the same number.
 pub(crate) struct Port {
     pub(crate) number: u16,
-    _lock: File,
+    _claim: UdpSocket,
 }
 
 impl Port {
     pub(crate) fn reserve() -> Self {
-        static TRIED: AtomicU32 = AtomicU32::new(0);
-        let locks = std::env::temp_dir().join("weirgate-test-ports");
-        fs::create_dir_all(&locks).expect("a directory for port locks");
+        static TRIED: AtomicUsize = AtomicUsize::new(0);
         let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
-        for _ in 0..9000 {
-            let offset = std::process::id().wrapping_mul(97).wrapping_add(TRIED.fetch_add(1, Ordering::Relaxed));
-            let number = 11_000 + (offset % 9000) as u16;
-            let lock = File::create(locks.join(number.to_string())).expect("a port lock");
-            if lock.try_lock().is_ok() && is_free(number) && is_free(number + CLUSTER_BUS_OFFSET) {
-                return Self { number, _lock: lock };
-            }
-        }
-        panic!("no free port");
+        let reserved = PORTS.into_iter().find_map(|_| {
+            let offset = std::process::id() as usize * 97 + TRIED.fetch_add(1, Ordering::Relaxed);
+            let number = PORTS.start + (offset % PORTS.len()) as u16;
+            let claim = UdpSocket::bind((Ipv4Addr::LOCALHOST, number)).ok()?;
+            (is_free(number) && is_free(number + CLUSTER_BUS_OFFSET)).then_some(Self { number, _claim: claim })
+        });
+        reserved.expect("a free port")
     }
 }
 
@@ -124,21 +123,29 @@ impl RedisServer {
         self.kill();
         let binary = std::env::var_os("REDIS_SERVER").map_or_else(|| "redis-server".into(), PathBuf::from);
         let log = self.directory().join("redis.log");
-        let output = File::create(&log).expect("a log file");
-        let process = Command::new(&binary)
-            .arg("./redis.conf")
-            .args(self.is_sentinel.then_some("--sentinel"))
-            .current_dir(self.directory())
-            .stdin(Stdio::null())
-            .stderr(output.try_clone().expect("a second handle"))
-            .stdout(output)
-            .spawn()
-            .unwrap_or_else(|error| panic!("cannot run {}: {error}", binary.display()));
+        let spawn = || {
+            let output = File::create(&log).expect("a log file");
+            Command::new(&binary)
+                .arg("./redis.conf")
+                .args(self.is_sentinel.then_some("--sentinel"))
+                .current_dir(self.directory())
+                .stdin(Stdio::null())
+                .stderr(output.try_clone().expect("a second handle"))
+                .stdout(output)
+                .spawn()
+                .unwrap_or_else(|error| panic!("cannot run {}: {error}", binary.display()))
+        };
         let mut slot = self.process.lock().unwrap();
-        let process = slot.insert(process);
+        let process = slot.insert(spawn());
         wait_until("Redis to start", || {
+            let has_exited = process.try_wait().unwrap().is_some();
             let log = fs::read_to_string(&log).unwrap_or_default();
-            assert!(process.try_wait().unwrap().is_none(), "Redis exited:\n{log}");
+            // Another test's child may hold a copy of the socket that tried the port, until it execs.
+            if has_exited && log.contains("Address already in use") {
+                *process = spawn();
+                return false;
+            }
+            assert!(!has_exited, "Redis exited:\n{log}");
             log.contains(if self.is_sentinel { "+monitor" } else { "Ready to accept connections" })
         });
     }
