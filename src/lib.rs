@@ -3,6 +3,9 @@
 mod algorithm;
 mod config;
 mod control;
+#[cfg(feature = "http-client")]
+mod http_client;
+mod identity;
 mod layer;
 mod request;
 mod response;
@@ -13,3 +16,4 @@ mod telemetry;
 mod test_redis;
 
 pub use config::{Config, ConfigError};
+pub use identity::Identity;

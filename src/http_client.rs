@@ -1,0 +1,101 @@
+//! One bounded HTTP(S) request, for key sets, webhooks and the admin commands.
+
+use std::{
+    error::Error,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, Uri, header, uri::Scheme};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper_rustls::HttpsConnectorBuilder;
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use percent_encoding::percent_decode_str;
+use rustls::{ClientConfig, RootCertStore};
+
+/// Never quotes the URL, which may be a credential.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum HttpError {
+    #[error("no answer within {0:?}")]
+    Timeout(Duration),
+    #[error("the answer is larger than {0} bytes")]
+    TooLarge(usize),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl HttpError {
+    /// hyper's outer errors say only which step failed.
+    fn from_root_cause(mut error: &(dyn Error + 'static)) -> Self {
+        while let Some(cause) = error.source() {
+            error = cause;
+        }
+        Self::Failed(error.to_string())
+    }
+}
+
+/// Sends on a connection of its own and reads the whole answer, whatever its status, all within
+/// `timeout`. Redirects are not followed. Credentials in the URL are sent as basic authentication.
+pub(crate) async fn send(
+    request: Request<Bytes>,
+    timeout: Duration,
+    max_body: usize,
+) -> Result<Response<Bytes>, HttpError> {
+    tokio::time::timeout(timeout, exchange(request, max_body)).await.map_err(|_| HttpError::Timeout(timeout))?
+}
+
+async fn exchange(request: Request<Bytes>, max_body: usize) -> Result<Response<Bytes>, HttpError> {
+    let mut request = request.map(Full::new);
+    let agent = HeaderValue::from_static(concat!("weirgate/", env!("CARGO_PKG_VERSION")));
+    request.headers_mut().entry(header::USER_AGENT).or_insert(agent);
+    if let Some(credentials) = basic_credentials(request.uri()) {
+        request.headers_mut().entry(header::AUTHORIZATION).or_insert(credentials);
+    }
+
+    let mut builder = Client::builder(TokioExecutor::new());
+    builder.pool_max_idle_per_host(0);
+    let response = if request.uri().scheme() == Some(&Scheme::HTTPS) {
+        let tls = tokio::task::spawn_blocking(tls).await.map_err(|error| HttpError::from_root_cause(&error))??;
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1().build();
+        builder.build(connector).request(request).await
+    } else {
+        builder.build(HttpConnector::new()).request(request).await
+    };
+
+    let (head, body) = response.map_err(|error| HttpError::from_root_cause(&error))?.into_parts();
+    match Limited::new(body, max_body).collect().await {
+        Ok(body) => Ok(Response::from_parts(head, body.to_bytes())),
+        Err(error) if error.is::<LengthLimitError>() => Err(HttpError::TooLarge(max_body)),
+        Err(error) => Err(HttpError::from_root_cause(&*error)),
+    }
+}
+
+fn basic_credentials(url: &Uri) -> Option<HeaderValue> {
+    let (written, _) = url.authority()?.as_str().rsplit_once('@')?;
+    let mut credentials: Vec<u8> = percent_decode_str(written).collect();
+    if !written.contains(':') {
+        credentials.push(b':');
+    }
+    HeaderValue::try_from(format!("Basic {}", STANDARD.encode(credentials))).ok()
+}
+
+/// Names its provider, since rustls panics at choosing one if an application enables a second.
+fn tls() -> Result<ClientConfig, HttpError> {
+    static ROOTS: OnceLock<Arc<RootCertStore>> = OnceLock::new();
+    let roots = ROOTS.get_or_init(|| {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        Arc::new(roots)
+    });
+    if roots.is_empty() {
+        return Err(HttpError::Failed("the system has no root certificates; set SSL_CERT_FILE to a bundle".into()));
+    }
+    let builder = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+    let builder = builder.with_safe_default_protocol_versions().map_err(|error| HttpError::from_root_cause(&error))?;
+    Ok(builder.with_root_certificates(roots.clone()).with_no_client_auth())
+}

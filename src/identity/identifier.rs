@@ -1,0 +1,115 @@
+//! Works out the caller from a request's head.
+
+use std::{net::IpAddr, sync::Arc};
+
+use compact_str::{CompactString, format_compact};
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, HeaderName};
+
+use super::{Caller, Identity, client_address, jwt::Verifier};
+use crate::{
+    config::{ClientConfig, Config, ConfigError, IdentityConfig, KeyDigest},
+    control::{User, Users},
+    request::{RequestView, Source, Values},
+};
+
+#[derive(Debug)]
+pub(crate) struct Identifier {
+    client: ClientConfig,
+    config: IdentityConfig,
+    verifier: Option<Verifier>,
+    identity_headers: Vec<HeaderName>,
+}
+
+impl Identifier {
+    /// Takes over the key set that `previous` fetched, if the URL is the same.
+    pub(crate) fn new(config: &Config, previous: Option<&Self>) -> Result<Self, ConfigError> {
+        let identity = &config.identity;
+        let previous = previous.and_then(|previous| previous.verifier.as_ref());
+        let verifier = identity.jwt.as_ref().map(|jwt| Verifier::new(jwt, previous)).transpose()?;
+        let sources = [&identity.user, &identity.tenant, &identity.tier].into_iter().flatten();
+        let names = sources.filter_map(|source| if let Source::Header(name) = source { Some(name) } else { None });
+        // Servers in the CGI tradition read `x_user` as `x-user`.
+        let identity_headers =
+            names.flat_map(|name| [Some(name.clone()), name.as_str().replace('-', "_").parse().ok()]);
+        let identity_headers = identity_headers.flatten().collect();
+        Ok(Self { client: config.client.clone(), config: identity.clone(), verifier, identity_headers })
+    }
+
+    pub(crate) fn identify(
+        &self,
+        view: &RequestView<'_>,
+        peer: Option<IpAddr>,
+        claimed: Option<&Identity>,
+        users: &Users,
+    ) -> Caller {
+        let mut caller = Caller {
+            address: peer.map(|peer| client_address(peer, view.headers, &self.client)),
+            claims: self.verifier.as_ref().and_then(|verifier| verifier.claims(view)),
+            ..Caller::default()
+        };
+        let read = |source: &Option<Source>| match source.as_ref()? {
+            Source::Jwt(name) => sole(&caller.claim(name)),
+            source if self.trusts(peer) => sole(&view.values(source).ok()?),
+            _ => None,
+        };
+
+        let claimed = claimed.filter(|identity| !identity.user.is_empty());
+        let holder = if claimed.is_none() { self.key_holder(view, users) } else { None };
+        let user = match (claimed, &holder) {
+            (Some(identity), _) => Some(identity.user.clone()),
+            (_, Some(holder)) => Some(holder.id.clone()),
+            _ => read(&self.config.user),
+        };
+        let record = holder.or_else(|| users.by_id(user.as_ref()?));
+        let recorded = record.as_ref().map(|user| &user.record);
+
+        let tenant = recorded.and_then(|record| record.tenant.as_deref()).map(CompactString::from);
+        let tenant = tenant.or_else(|| claimed?.tenant.clone()).or_else(|| read(&self.config.tenant));
+        if user.is_some() {
+            let tier = recorded.and_then(|record| record.tier.as_deref()).map(CompactString::from);
+            let tier = tier.or_else(|| claimed?.tier.clone()).or_else(|| read(&self.config.tier));
+            caller.tier = tier.unwrap_or_else(|| self.config.default_tier.as_str().into());
+        }
+        Caller { user, tenant, record, ..caller }
+    }
+
+    /// If the request's token names a key that a fetch may bring, the end of that fetch.
+    /// The fetch goes on when the future is dropped.
+    pub(crate) fn key_fetch(&self, view: &RequestView<'_>) -> Option<BoxFuture<'static, ()>> {
+        self.verifier.as_ref()?.key_fetch(view)
+    }
+
+    /// Waits a bounded time for the first key set, and keeps it fresh for as long as it is in use.
+    pub(crate) async fn warm_up(&self) {
+        if let Some(verifier) = &self.verifier {
+            verifier.warm_up().await;
+        }
+    }
+
+    /// Removes identity headers that the upstream might otherwise believe.
+    pub(crate) fn strip_untrusted(&self, peer: Option<IpAddr>, headers: &mut HeaderMap) {
+        if !self.trusts(peer) {
+            for name in &self.identity_headers {
+                headers.remove(name);
+            }
+        }
+    }
+
+    fn trusts(&self, peer: Option<IpAddr>) -> bool {
+        peer.is_some_and(|peer| self.config.trusted_peers.contains(peer.to_canonical()))
+    }
+
+    /// Tries every value, so that a decoy sent first does not hide the real key.
+    fn key_holder(&self, view: &RequestView<'_>, users: &Users) -> Option<Arc<User>> {
+        let mut keys = self.config.api_key.iter().flat_map(|source| view.values(source).unwrap_or_default());
+        keys.find_map(|key| users.by_key(&KeyDigest::of(&key)))
+    }
+}
+
+/// The one value given. Values that disagree identify nobody.
+fn sole(values: &Values<'_>) -> Option<CompactString> {
+    let value = values.first().filter(|first| !first.is_empty() && values.iter().all(|value| value == *first))?;
+    // No header holds a DEL, so bytes that are not UTF-8 get an id that no other value has.
+    Some(CompactString::from_utf8(value).unwrap_or_else(|_| format_compact!("\x7f{}", value.escape_ascii())))
+}

@@ -1,0 +1,172 @@
+//! An issuer's published keys, followed through rotations and kept through outages.
+
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use arc_swap::{ArcSwap, Guard};
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::{Request, Uri, header};
+use jsonwebtoken::DecodingKey;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::{runtime::Handle, sync::watch, time::Instant};
+
+use super::key_set::{Key, KeySet};
+use crate::http_client;
+
+const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
+const WARM_UP_WAIT: Duration = Duration::from_secs(2);
+/// The least time between fetches that requests cause, since anyone can make up a `kid`.
+pub(super) const DEMAND_INTERVAL: Duration = Duration::from_secs(3);
+/// Bounds how long a withdrawn key is still believed.
+pub(super) const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
+const RETRY_INTERVAL: Duration = Duration::from_secs(15);
+const MAX_DOCUMENT: usize = 1 << 20;
+
+pub(super) struct Jwks {
+    url: Uri,
+    current: ArcSwap<KeySet>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// Its sender is dropped when the latest fetch ends.
+    fetch: Option<watch::Receiver<()>>,
+    demanded: Option<Instant>,
+    document: Bytes,
+    is_failing: bool,
+    is_refreshed: bool,
+}
+
+/// The URL may hold a credential.
+impl fmt::Debug for Jwks {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Jwks").field("current", &self.current).finish_non_exhaustive()
+    }
+}
+
+impl Jwks {
+    pub(super) fn new(url: Uri) -> Arc<Self> {
+        Arc::new(Self { url, current: ArcSwap::from_pointee(KeySet::new(Vec::new())), state: Mutex::default() })
+    }
+
+    pub(super) fn current(&self) -> Guard<Arc<KeySet>> {
+        self.current.load()
+    }
+
+    /// Joins the fetch under way, or starts one unless that was done a moment ago.
+    pub(super) fn fetch_on_demand(self: &Arc<Self>) -> Option<BoxFuture<'static, ()>> {
+        let mut state = self.state.lock();
+        if state.fetch_under_way().is_none() {
+            if state.demanded.is_some_and(|last| last.elapsed() < DEMAND_INTERVAL) {
+                return None;
+            }
+            state.demanded = Some(Instant::now());
+        }
+        Some(self.fetch(&mut state, &Handle::try_current().ok()?))
+    }
+
+    pub(super) async fn warm_up(self: &Arc<Self>) {
+        let first = {
+            let mut state = self.state.lock();
+            if std::mem::replace(&mut state.is_refreshed, true) {
+                return;
+            }
+            self.fetch(&mut state, &Handle::current())
+        };
+        tokio::spawn(Self::keep_fresh(Arc::downgrade(self)));
+        if tokio::time::timeout(WARM_UP_WAIT, first).await.is_err() {
+            tracing::warn!("the JWKS has not arrived yet; tokens are anonymous until it does");
+        }
+    }
+
+    async fn keep_fresh(jwks: Weak<Self>) {
+        let mut due = Instant::now() + REFRESH_INTERVAL;
+        loop {
+            tokio::time::sleep(RETRY_INTERVAL).await;
+            let Some(jwks) = jwks.upgrade() else { return };
+            let mut state = jwks.state.lock();
+            if state.is_failing || Instant::now() >= due {
+                due = Instant::now() + REFRESH_INTERVAL;
+                drop(jwks.fetch(&mut state, &Handle::current()));
+            }
+        }
+    }
+
+    /// Runs as a task, so that a request that stops waiting does not cancel it for the others.
+    fn fetch(self: &Arc<Self>, state: &mut State, runtime: &Handle) -> BoxFuture<'static, ()> {
+        let mut ended = state.fetch_under_way().unwrap_or_else(|| {
+            let (running, ended) = watch::channel(());
+            let jwks = self.clone();
+            runtime.spawn(async move {
+                let outcome = jwks.download().await.and_then(|document| jwks.adopt(document));
+                jwks.state.lock().is_failing = outcome.is_err();
+                if let Err(reason) = outcome {
+                    tracing::warn!(host = jwks.url.host(), %reason, "cannot fetch the JWKS; any earlier keys stay in use");
+                }
+                drop(running);
+            });
+            state.fetch.insert(ended).clone()
+        });
+        Box::pin(async move { while ended.changed().await.is_ok() {} })
+    }
+
+    async fn download(&self) -> Result<Bytes, String> {
+        let request =
+            Request::get(self.url.clone()).header(header::ACCEPT, "application/jwk-set+json, application/json");
+        let request = request.body(Bytes::new()).map_err(|error| error.to_string())?;
+        match http_client::send(request, FETCH_TIMEOUT, MAX_DOCUMENT).await.map_err(|error| error.to_string())? {
+            response if response.status().is_success() => Ok(response.into_body()),
+            response => Err(format!("the answer is {}", response.status())),
+        }
+    }
+
+    /// An unchanged document leaves the set, and so its cache, in place.
+    fn adopt(&self, document: Bytes) -> Result<(), String> {
+        let keys = parse(&document)?;
+        let mut state = self.state.lock();
+        if state.document != document {
+            tracing::info!(host = self.url.host(), keys = keys.len(), "loaded the JWKS");
+            self.current.store(Arc::new(KeySet::new(keys)));
+            state.document = document;
+        }
+        Ok(())
+    }
+}
+
+impl State {
+    fn fetch_under_way(&self) -> Option<watch::Receiver<()>> {
+        self.fetch.clone().filter(|fetch| fetch.has_changed().is_ok())
+    }
+}
+
+fn parse(document: &[u8]) -> Result<Vec<Key>, String> {
+    #[derive(Deserialize)]
+    struct Set {
+        keys: Vec<Value>,
+    }
+    let set: Set = serde_json::from_slice(document).map_err(|_| "the answer is not a JSON object with `keys`")?;
+    let keys: Vec<_> = set.keys.iter().filter_map(signing_key).collect();
+    if keys.is_empty() { Err("the set has no RSA, EC or Ed25519 signing key".into()) } else { Ok(keys) }
+}
+
+/// Keys of other kinds and uses are passed over (RFC 7517, 5). A published HMAC secret is no secret.
+fn signing_key(key: &Value) -> Option<Key> {
+    let field = |name: &str| key.get(name).and_then(Value::as_str);
+    let number = |name| field(name).map(|digits| digits.trim_end_matches('='));
+    let material = match (field("kty")?, field("use")) {
+        (_, Some(purpose)) if purpose != "sig" => return None,
+        ("RSA", _) => DecodingKey::from_rsa_components(number("n")?, number("e")?),
+        ("EC", _) => DecodingKey::from_ec_components(number("x")?, number("y")?),
+        ("OKP", _) if field("crv") == Some("Ed25519") => DecodingKey::from_ed_components(number("x")?),
+        _ => return None,
+    };
+    let algorithm = field("alg").map(str::parse).transpose().ok()?;
+    Some(Key { id: field("kid").map(str::to_owned), algorithm, material: material.ok()? })
+}

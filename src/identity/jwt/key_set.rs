@@ -1,0 +1,129 @@
+//! Keys, and the tokens already known to be signed by them.
+
+use std::{fmt, sync::Arc};
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use jsonwebtoken::{Algorithm, DecodingKey, crypto::aws_lc::DEFAULT_PROVIDER};
+use quick_cache::{Weighter, sync::Cache};
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::Claims;
+
+const CACHE_BYTES: u64 = 64 << 20;
+const USUAL_TOKENS: usize = 20_000;
+
+pub(super) struct Key {
+    pub(super) id: Option<String>,
+    /// `None` allows any algorithm of the key's family.
+    pub(super) algorithm: Option<Algorithm>,
+    pub(super) material: DecodingKey,
+}
+
+/// The cache belongs to the set, so a token is forgotten along with the key that signed it.
+pub(super) struct KeySet {
+    keys: Vec<Key>,
+    signed: Cache<Box<[u8]>, Arc<Claims>, Footprint>,
+}
+
+#[derive(Clone)]
+struct Footprint;
+
+/// An estimate of the token together with its parsed claims.
+impl Weighter<Box<[u8]>, Arc<Claims>> for Footprint {
+    fn weight(&self, token: &Box<[u8]>, _: &Arc<Claims>) -> u64 {
+        768 + 3 * token.len() as u64
+    }
+}
+
+#[derive(Deserialize)]
+struct Header {
+    alg: Algorithm,
+    kid: Option<String>,
+    crit: Option<IgnoredAny>,
+}
+
+struct Token<'a> {
+    header: Header,
+    /// The header and the payload, as sent.
+    message: &'a str,
+    payload: &'a str,
+    signature: &'a str,
+}
+
+impl<'a> Token<'a> {
+    fn parse(token: &'a [u8]) -> Option<Self> {
+        let (message, signature) = std::str::from_utf8(token).ok()?.rsplit_once('.')?;
+        let (header, payload) = message.split_once('.')?;
+        let header: Header = serde_json::from_slice(&decode(header)?).ok()?;
+        // No extension is understood, so none may be critical (RFC 7515, 4.1.11).
+        header.crit.is_none().then_some(Self { header, message, payload, signature })
+    }
+}
+
+/// Some issuers, AWS's load balancer among them, pad their parts.
+fn decode(part: &str) -> Option<Vec<u8>> {
+    URL_SAFE_NO_PAD.decode(part.trim_end_matches('=')).ok()
+}
+
+impl Key {
+    fn is_named_by(&self, header: &Header) -> bool {
+        self.id.is_none() || header.kid.is_none() || self.id == header.kid
+    }
+
+    /// The key decides the kind of algorithm, so a public key never serves as an HMAC secret.
+    fn signed(&self, token: &Token<'_>, signature: &Vec<u8>) -> bool {
+        let algorithm = token.header.alg;
+        // The provider is named, since jsonwebtoken panics at choosing if an application enables a second.
+        algorithm.family() == self.material.family()
+            && self.algorithm.is_none_or(|only| only == algorithm)
+            && (DEFAULT_PROVIDER.verifier_factory)(&algorithm, &self.material)
+                .is_ok_and(|verifier| verifier.verify(token.message.as_bytes(), signature).is_ok())
+    }
+}
+
+impl KeySet {
+    pub(super) fn new(keys: Vec<Key>) -> Self {
+        Self { keys, signed: Cache::with_weighter(USUAL_TOKENS, CACHE_BYTES, Footprint) }
+    }
+
+    pub(super) fn from_secret(secret: &[u8]) -> Option<Self> {
+        DecodingKey::from_secret(secret).ok().map(Self::of_one)
+    }
+
+    pub(super) fn from_pem(pem: &[u8]) -> Option<Self> {
+        let readers = [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
+        readers.iter().find_map(|read| read(pem).ok()).map(Self::of_one)
+    }
+
+    fn of_one(material: DecodingKey) -> Self {
+        Self::new(vec![Key { id: None, algorithm: None, material }])
+    }
+
+    /// The claims of a token that one of these keys signed, whether or not they are still valid.
+    pub(super) fn signed_claims(&self, sent: &[u8]) -> Option<Arc<Claims>> {
+        if let Some(claims) = self.signed.get(sent) {
+            return Some(claims);
+        }
+        let token = Token::parse(sent)?;
+        let signature = decode(token.signature)?;
+        self.keys.iter().find(|key| key.is_named_by(&token.header) && key.signed(&token, &signature))?;
+        let claims = Arc::new(Claims::parse(&decode(token.payload)?)?);
+        self.signed.insert(sent.into(), claims.clone());
+        Some(claims)
+    }
+
+    #[cfg(feature = "http-client")]
+    pub(super) fn lacks_key_for(&self, sent: &[u8]) -> bool {
+        !self.signed.contains_key(sent)
+            && Token::parse(sent).is_some_and(|token| {
+                token.header.alg.family() != jsonwebtoken::AlgorithmFamily::Hmac
+                    && !self.keys.iter().any(|key| key.is_named_by(&token.header))
+            })
+    }
+}
+
+impl fmt::Debug for KeySet {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_list().entries(self.keys.iter().map(|key| &key.id)).finish()
+    }
+}

@@ -1,0 +1,11 @@
+//! Who is calling: address, user, tenant and tier.
+
+mod address;
+mod caller;
+mod identifier;
+mod jwt;
+
+pub(crate) use address::client_address;
+pub use caller::Identity;
+pub(crate) use caller::{ANONYMOUS, Caller};
+pub(crate) use identifier::Identifier;
