@@ -99,3 +99,43 @@ fn tls() -> Result<ClientConfig, HttpError> {
     let builder = builder.with_safe_default_protocol_versions().map_err(|error| HttpError::from_root_cause(&error))?;
     Ok(builder.with_root_certificates(roots.clone()).with_no_client_auth())
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::{Router, routing::any};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    async fn ask(credentials: &str, path: &str, timeout: Duration) -> Result<Response<Bytes>, HttpError> {
+        let echo = |headers: http::HeaderMap, body: String| async move {
+            format!(
+                "{:?} {:?} {body}",
+                headers[header::AUTHORIZATION],
+                headers[header::HOST].to_str().unwrap().contains('@')
+            )
+        };
+        let app = Router::new()
+            .route("/echo", any(echo))
+            .route("/large", any(async || "x".repeat(101)))
+            .route("/silent", any(std::future::pending::<()>));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{credentials}{}{path}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, app).into_future());
+        send(Request::post(url).body("hello".into()).unwrap(), timeout, 100).await
+    }
+
+    const AMPLE: Duration = Duration::from_secs(30);
+
+    #[tokio::test]
+    async fn credentials_move_from_the_url_to_a_header() {
+        assert_eq!(ask("me:p%40ss@", "/echo", AMPLE).await.unwrap().body(), r#""Basic bWU6cEBzcw==" false hello"#);
+    }
+
+    #[tokio::test]
+    async fn an_answer_is_bounded_in_size_and_time() {
+        assert_eq!(ask("", "/missing", AMPLE).await.unwrap().status(), 404);
+        assert!(matches!(ask("", "/large", AMPLE).await, Err(HttpError::TooLarge(100))));
+        assert!(matches!(ask("", "/silent", Duration::from_millis(20)).await, Err(HttpError::Timeout(_))));
+    }
+}

@@ -12,7 +12,10 @@ mod rate;
 mod read;
 mod reload;
 mod report;
+mod secrets;
 mod table;
+#[cfg(test)]
+mod tests;
 mod units;
 mod user;
 mod values;

@@ -3,11 +3,9 @@
 use std::{collections::BTreeSet, ops::Range};
 
 use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
-use toml::de::{DeTable, DeValue};
+use toml::de::DeTable;
 
-use super::ConfigError;
-
-const SECRET_KEYS: [&str; 6] = ["password", "secret", "token", "api_keys", "webhook", "jwks_url"];
+use super::{ConfigError, secrets::Secrets};
 
 #[derive(Debug)]
 pub(super) struct Finding {
@@ -41,8 +39,7 @@ impl<'a> Listing<'a> {
 
     pub(super) fn error(&self, mut findings: Vec<Finding>, document: &DeTable<'_>) -> ConfigError {
         let messages = self.summaries(&mut findings);
-        let mut secrets = Vec::new();
-        secret_spans(document, &mut secrets);
+        let secrets = Secrets::in_document(document);
         let reports: Vec<_> = findings.iter().map(|finding| self.render(finding, &secrets)).collect();
         ConfigError::new(messages, reports.join("\n\n"))
     }
@@ -55,7 +52,7 @@ impl<'a> Listing<'a> {
         self.error(findings.collect(), document)
     }
 
-    fn render(&self, finding: &Finding, secrets: &[Range<usize>]) -> String {
+    fn render(&self, finding: &Finding, secrets: &Secrets) -> String {
         let title = Level::ERROR.primary_title(printable(&finding.message));
         let group = match &finding.span {
             None => title.element(Origin::path(&self.name)),
@@ -63,7 +60,7 @@ impl<'a> Listing<'a> {
                 let (number, line) = self.line_of(span.start);
                 let text = &self.text[line.clone()];
                 let within = |at: usize| text.floor_char_boundary(at.saturating_sub(line.start));
-                if may_hold_secret(text) || secrets.iter().any(|own| own.start < line.end && line.start < own.end) {
+                if secrets.may_be_in(text, &line) {
                     let column = text[..within(span.start)].chars().count() + 1;
                     title.element(Origin::path(&self.name).line(number).char_column(column))
                 } else {
@@ -86,31 +83,4 @@ impl<'a> Listing<'a> {
 
 fn printable(text: &str) -> String {
     text.chars().map(|letter| if letter.is_control() { char::REPLACEMENT_CHARACTER } else { letter }).collect()
-}
-
-/// Errs on the side of hiding: a misspelled `pasword` holds a password too.
-fn is_secret_key(key: &str) -> bool {
-    let key = key.to_ascii_lowercase();
-    let resembles = |secret: &&str| key.ends_with(secret) || strsim::osa_distance(&key, secret) <= secret.len() / 4;
-    ["pass", "passwd", "pwd", "auth", "keys"].contains(&key.as_str()) || SECRET_KEYS.iter().any(resembles)
-}
-
-fn secret_spans(table: &DeTable<'_>, spans: &mut Vec<Range<usize>>) {
-    for (key, value) in table {
-        match value.get_ref() {
-            DeValue::Table(inner) => secret_spans(inner, spans),
-            _ if is_secret_key(key.get_ref()) => spans.push(value.span()),
-            DeValue::Array(items) => {
-                items.iter().filter_map(|item| item.get_ref().as_table()).for_each(|inner| secret_spans(inner, spans));
-            }
-            _ => {}
-        }
-    }
-}
-
-/// Judges by the text alone, since a line with a syntax error is in no parsed value.
-fn may_hold_secret(line: &str) -> bool {
-    let mut words = line.split(|letter: char| !(letter.is_alphanumeric() || letter == '_' || letter == '-'));
-    let has_credentials = line.contains("://") && line.contains(['@', '?']);
-    has_credentials || words.any(|word| word != "tokens" && !word.ends_with("_tokens") && is_secret_key(word))
 }

@@ -4,6 +4,8 @@ mod address;
 mod caller;
 mod identifier;
 mod jwt;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use address::client_address;
 pub use caller::Identity;

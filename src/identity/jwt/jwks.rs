@@ -22,9 +22,9 @@ use crate::http_client;
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 const WARM_UP_WAIT: Duration = Duration::from_secs(2);
 /// The least time between fetches that requests cause, since anyone can make up a `kid`.
-pub(super) const DEMAND_INTERVAL: Duration = Duration::from_secs(3);
+pub(in crate::identity) const DEMAND_INTERVAL: Duration = Duration::from_secs(3);
 /// Bounds how long a withdrawn key is still believed.
-pub(super) const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
+pub(in crate::identity) const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
 const RETRY_INTERVAL: Duration = Duration::from_secs(15);
 const MAX_DOCUMENT: usize = 1 << 20;
 

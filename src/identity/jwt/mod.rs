@@ -2,7 +2,7 @@
 
 mod claims;
 #[cfg(feature = "http-client")]
-mod jwks;
+pub(super) mod jwks;
 mod key_set;
 
 use std::{sync::Arc, time::SystemTime};
@@ -53,7 +53,7 @@ impl Verifier {
         self.tokens(view).iter().find_map(|token| self.verify(token, SystemTime::now()))
     }
 
-    fn verify(&self, token: &[u8], now: SystemTime) -> Option<Arc<Claims>> {
+    pub(super) fn verify(&self, token: &[u8], now: SystemTime) -> Option<Arc<Claims>> {
         let claims = match &self.keys {
             Keys::Fixed(set) => set.signed_claims(token),
             #[cfg(feature = "http-client")]

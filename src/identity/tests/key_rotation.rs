@@ -1,0 +1,167 @@
+//! JWKS, against an issuer on a real socket.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::{Duration, Instant},
+};
+
+use axum::{Router, routing::get};
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use futures_util::future::BoxFuture;
+use http::StatusCode;
+use jsonwebtoken::{Algorithm, DecodingKey, jwk::Jwk};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+use super::{Gate, SECRET, headers, key_pair, sign, sign_with_secret, with_view};
+use crate::identity::jwt::jwks::{DEMAND_INTERVAL, REFRESH_INTERVAL};
+
+#[derive(Default)]
+struct Issuer {
+    answer: Mutex<(StatusCode, String)>,
+    fetches: AtomicUsize,
+}
+
+impl Issuer {
+    /// The issuer, and a configuration that trusts it.
+    async fn start(keys: &[&Value]) -> (Arc<Self>, String) {
+        let issuer = Arc::new(Self::default());
+        issuer.publish(keys);
+        let served = issuer.clone();
+        let answer = move || {
+            served.fetches.fetch_add(1, SeqCst);
+            std::future::ready(served.answer.lock().clone())
+        };
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let config =
+            format!("identity = {{ user = 'jwt:sub', jwt.jwks_url = 'http://{}/' }}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, Router::new().route("/", get(answer))).into_future());
+        (issuer, config)
+    }
+
+    fn publish(&self, keys: &[&Value]) {
+        *self.answer.lock() = (StatusCode::OK, json!({ "keys": keys }).to_string());
+    }
+}
+
+/// A published key, and a token that it signed.
+fn key(algorithm: Algorithm, kid: &str) -> (Value, String) {
+    let (private, public) = key_pair(algorithm);
+    let mut published = match DecodingKey::from_ed_pem(public.as_bytes()) {
+        Ok(key) => {
+            json!({ "kty": "OKP", "crv": "Ed25519", "x": URL_SAFE_NO_PAD.encode(key.try_get_as_bytes().unwrap()) })
+        }
+        Err(_) => json!(Jwk::from_encoding_key(&private, algorithm).unwrap()),
+    };
+    published["kid"] = kid.into();
+    (published, sign(algorithm, Some(kid), &private, &json!({ "sub": "a" })))
+}
+
+impl Gate {
+    async fn warmed(config: &str) -> Self {
+        let gate = Self::new(config);
+        gate.identifier.warm_up().await;
+        gate
+    }
+
+    fn key_fetch(&self, token: &str) -> Option<BoxFuture<'static, ()>> {
+        with_view(&headers(&[("authorization", &format!("Bearer {token}"))]), |view| self.identifier.key_fetch(view))
+    }
+
+    /// Goes about a request as the layer does.
+    async fn knows(&self, token: &str) -> bool {
+        if let Some(fetch) = self.key_fetch(token) {
+            fetch.await;
+        }
+        self.bearer(token).user.is_some()
+    }
+}
+
+/// The clock runs at other times, or it would skip to a timeout while a socket is waited on.
+async fn skip(time: Duration) {
+    tokio::time::pause();
+    tokio::time::advance(time).await;
+    tokio::time::resume();
+}
+
+#[tokio::test]
+async fn an_unknown_kid_brings_the_new_set() {
+    let [(old, old_token), (new, new_token)] = [key(Algorithm::RS256, "old"), key(Algorithm::ES256, "new")];
+    let (issuer, config) = Issuer::start(&[&json!({ "kty": "future" }), &old]).await;
+    let gate = Gate::warmed(&config).await;
+    assert!(gate.knows(&old_token).await);
+    assert_eq!(issuer.fetches.load(SeqCst), 1);
+
+    issuer.publish(&[&new]);
+    assert!(gate.knows(&new_token).await);
+    assert!(!gate.knows(&old_token).await);
+}
+
+#[tokio::test]
+async fn made_up_kids_share_one_throttled_fetch() {
+    let [(known, _), (_, made_up)] = [key(Algorithm::ES256, "known"), key(Algorithm::ES256, "made-up")];
+    let (issuer, config) = Issuer::start(&[&known]).await;
+    let gate = Gate::new(&config);
+    let started = Instant::now();
+    let waiting: Vec<_> = (0..50).map(|_| gate.key_fetch(&made_up).unwrap()).collect();
+    futures_util::future::join_all(waiting).await;
+    assert_eq!(issuer.fetches.load(SeqCst), 1);
+    assert!(gate.key_fetch(&made_up).is_none() || started.elapsed() >= DEMAND_INTERVAL);
+
+    skip(DEMAND_INTERVAL).await;
+    assert!(gate.key_fetch("not a token").is_none());
+    assert!(gate.key_fetch(&made_up).is_some());
+}
+
+#[tokio::test]
+async fn the_last_good_set_outlives_an_outage_and_a_reload() {
+    let [(known, token), (_, unknown)] = [key(Algorithm::EdDSA, "known"), key(Algorithm::ES256, "unknown")];
+    let (issuer, config) = Issuer::start(&[&known]).await;
+    let gate = Gate::new(&config);
+    assert!(gate.knows(&token).await);
+    for answer in [
+        (StatusCode::BAD_GATEWAY, json!({ "keys": [key(Algorithm::ES256, "other").0] }).to_string()),
+        (StatusCode::OK, "<html>".into()),
+        (StatusCode::OK, r#"{"keys": []}"#.into()),
+        (StatusCode::OK, " ".repeat(2 << 20)),
+    ] {
+        *issuer.answer.lock() = answer;
+        skip(DEMAND_INTERVAL).await;
+        gate.key_fetch(&unknown).unwrap().await;
+        assert!(gate.bearer(&token).user.is_some());
+    }
+    assert!(Gate::after(&config, Some(&gate)).bearer(&token).user.is_some());
+}
+
+#[tokio::test]
+async fn a_withdrawn_key_stops_working_unasked() {
+    let [(old, token), (new, _)] = [key(Algorithm::ES256, "old"), key(Algorithm::ES256, "new")];
+    let (issuer, config) = Issuer::start(&[&old]).await;
+    let gate = Gate::warmed(&config).await;
+    assert!(gate.knows(&token).await);
+    issuer.publish(&[&new]);
+    skip(REFRESH_INTERVAL).await;
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while gate.bearer(&token).user.is_some() {
+        assert!(Instant::now() < deadline, "the key is still believed");
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
+
+#[tokio::test]
+async fn a_key_serves_only_its_published_purpose() {
+    let [(mut sealing, sealing_token), (mut narrow, narrow_token)] =
+        [key(Algorithm::ES256, "sealing"), key(Algorithm::RS256, "narrow")];
+    sealing["use"] = "enc".into();
+    narrow["alg"] = "PS256".into();
+    let shared = json!({ "kty": "oct", "k": URL_SAFE_NO_PAD.encode(SECRET) });
+    let (_issuer, config) = Issuer::start(&[&sealing, &narrow, &shared]).await;
+    let gate = Gate::warmed(&config).await;
+    for token in [sealing_token, narrow_token, sign_with_secret(SECRET, &json!({ "sub": "a" }))] {
+        assert!(!gate.knows(&token).await, "{token}");
+    }
+}
