@@ -52,6 +52,13 @@ impl<'a> Table<'a> {
         self.keys.iter().map(|key| key.name).collect()
     }
 
+    /// For a key of a table within this one, such as `path` written beside `match`.
+    fn inner_home_of(&self, name: &str) -> Option<String> {
+        let mut inline = self.keys.iter().filter(|key| matches!(key.name, "match" | "ban"));
+        let home = inline.find(|key| keys_of(&key.shape).iter().any(|inner| inner.name == name))?;
+        Some(format!("; write it as `{} = {{ {name} = … }}`", home.name))
+    }
+
     fn check_keys(&self) {
         for given in self.entries.into_iter().flat_map(DeTable::keys) {
             let name = given.get_ref().as_ref();
@@ -60,7 +67,8 @@ impl<'a> Table<'a> {
             }
             let names = self.names();
             let is_a_slip = nearest(name, &names).is_some_and(|near| strsim::osa_distance(name, near) <= 2);
-            let advice = home_of(name).filter(|_| !is_a_slip).unwrap_or_else(|| suggestion(name, &names));
+            let home = self.inner_home_of(name).or_else(|| home_of(name).filter(|_| !is_a_slip));
+            let advice = home.unwrap_or_else(|| suggestion(name, &names));
             self.node.loader.error(Some(given.span()), format!("unknown key `{name}`{advice}"));
         }
         self.keys.iter().filter(|key| key.required).for_each(|key| self.require(key.name));

@@ -62,8 +62,9 @@ fn condition(table: &Table<'_>, context: &Context<'_>) -> Condition {
     let all_read = paths.len() == table.get("path").items().len();
     let scope = Scope { context, paths: all_read.then(|| paths.iter().collect()) };
     let when = table.get("when").entries().into_iter().filter_map(|entry| {
-        let values = entry.some(|value| value.text().map(|text| Wildcard::new(&text)));
-        Some((scope.source(entry.name).map_err(|reason| entry.error(reason)).ok()?, values))
+        let source = scope.source(entry.name).map_err(|reason| entry.error(reason)).ok()?;
+        let values = entry.some(|value| value.check(wanted_value(&source, &value.text()?)));
+        Some((source, values))
     });
     Condition {
         methods: table.get("method").some(|node| method(node, &node.word()?)),
@@ -71,6 +72,18 @@ fn condition(table: &Table<'_>, context: &Context<'_>) -> Condition {
         tiers: table.get("tier").some(Node::word),
         when: when.collect(),
         paths,
+    }
+}
+
+/// Spelled as the source spells its values, or it would never hold.
+fn wanted_value(source: &Source, text: &str) -> Result<Wildcard, String> {
+    match source {
+        Source::Host => parse_host(text),
+        Source::Method => Ok(Wildcard::new(&text.to_ascii_uppercase())),
+        Source::Ip if text.contains('/') => {
+            Err(format!("`when` compares text, so `{text}` never holds; use `*`, or `client.exempt` or `client.deny`"))
+        }
+        _ => Ok(Wildcard::new(text)),
     }
 }
 

@@ -1,7 +1,7 @@
 //! The `[users.ID]` sections.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -15,6 +15,11 @@ pub(super) fn users(
     names: &HashSet<String>,
     identity: &Table<'_>,
 ) -> BTreeMap<String, UserRecord> {
+    let named = policies.iter().flat_map(|policy| {
+        let conditions = policy.matches.iter().chain(&policy.except);
+        policy.tiers.keys().chain(conditions.flat_map(|condition| &condition.tiers))
+    });
+    let tiers: BTreeSet<&str> = named.map(String::as_str).collect();
     let policies: HashMap<&str, &Policy> = policies.iter().map(|policy| (&*policy.name, &**policy)).collect();
     let mut owners: HashMap<KeyDigest, &str> = HashMap::new();
     let mut users = BTreeMap::new();
@@ -53,8 +58,20 @@ pub(super) fn users(
         let limits = limits.is_given().then(|| values.collect());
 
         let record =
-            UserRecord { tier: table.get("tier").word(), tenant: table.get("tenant").word(), api_keys, limits };
+            UserRecord { tier: tier(&table.get("tier"), &tiers), tenant: table.get("tenant").word(), api_keys, limits };
         users.insert(user.name.to_owned(), record);
     }
     users
+}
+
+/// A tier that no policy names gets the policies' own limits, which may be meant, or may be a slip.
+fn tier(node: &Node<'_>, named: &BTreeSet<&str>) -> Option<String> {
+    let tier = node.word()?;
+    if !named.contains(tier.as_str())
+        && let Some(near) =
+            named.iter().find(|own| strsim::osa_distance(&own.to_lowercase(), &tier.to_lowercase()) <= 1)
+    {
+        node.warn(format!("no policy names the tier `{tier}`; did you mean `{near}`?"));
+    }
+    Some(tier)
 }

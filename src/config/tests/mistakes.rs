@@ -66,6 +66,8 @@ fn other_mistakes_in_a_policy_are_named() {
         ("upstream = 'http://a'", "top of the file"),
         ("trusted_proxies = '::1'", "key of `[client]`"),
         ("tiers.a = { rate = '1/s', burst = 2 }", "only for `token-bucket`"),
+        ("path = '/a'", "`match = { path = … }`"),
+        ("except.when.ip = '10.0.0.0/8'", "never holds"),
         ("key = []", "empty list"),
         ("key = ['ip', 'IP']", "twice"),
         ("key = 'haeder:x'", "`header:`?"),

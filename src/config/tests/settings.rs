@@ -177,6 +177,7 @@ fn likely_mistakes_are_warned_of() {
         ("rate = '10/s';; key = 'param:id';; match.path = ['/a/{id}', '/b']", "`/b` has no `{id}`"),
         ("rate = '10/s';; [client];; trusted_proxies = '0.0.0.0/0'", "any client"),
         ("rate = '10/s';; [users.a];; api_keys = 'k'", "identify nobody"),
+        ("rate = '10/s';; match.tier = 'gold';; [users.a];; tier = 'Gold'", "did you mean `gold`?"),
         ("rate = '10/s';; [identity.jwt];; secret = 'short'", "32 bytes"),
     ];
     for (lines, words) in cases {
