@@ -79,7 +79,7 @@ builders.queue = function()
     write('HDEL', names[ENTRIES], ticket)
     write('HDEL', names[BODIES], ticket)
     write('ZREM', names[KEPT], ticket)
-    if read('EXISTS', names[ENTRIES]) == 0 then write('DEL', names[STATE]) end
+    if read('EXISTS', names[ENTRIES]) == 0 then write('DEL', names[STATE], names[LINES]) end
   end
 
   local function make_room(names, size, max_bytes)

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Calendar, Millis, SECOND, Usage, Wait, fixed_window, sliding_counter, token_bucket};
+use super::{
+    Calendar, MAX_AMOUNT, MAX_WINDOW, Millis, SECOND, Usage, Wait, fixed_window, sliding_counter, token_bucket,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -80,6 +82,12 @@ impl Rule {
         Self::new(Algorithm::Stock, 0, 1)
     }
 
+    /// Whether a rule and a cost read back from the store are within the stated limits.
+    pub(crate) fn is_sound(&self, cost: i64) -> bool {
+        let amounts = [self.amount, self.capacity, cost.saturating_sub(1)];
+        (1..=MAX_WINDOW).contains(&self.window) && amounts.iter().all(|amount| (0..=MAX_AMOUNT).contains(amount))
+    }
+
     /// Brings a stored counter up to `now`, which never runs backwards for it.
     pub(crate) fn advance(&self, stored: Option<Usage>, now: Millis) -> Usage {
         let Some(mut usage) = stored else { return Usage::fresh(now) };
@@ -113,14 +121,21 @@ impl Rule {
         }
     }
 
+    pub(crate) fn fits(&self, usage: &Usage, cost: i64) -> bool {
+        cost <= self.balance(usage)
+    }
+
     /// The units that can still be taken.
     pub(crate) fn remaining(&self, usage: &Usage) -> i64 {
+        self.balance(usage).max(0)
+    }
+
+    fn balance(&self, usage: &Usage) -> i64 {
         match self.algorithm {
             Algorithm::Stock => usage.used,
             Algorithm::SlidingCounter => self.capacity - sliding_counter::in_view(self, usage),
             _ => self.capacity - usage.used,
         }
-        .max(0)
     }
 
     /// The time until the whole quota is back.
@@ -136,7 +151,7 @@ impl Rule {
 
     /// The time until `cost` fits. A log's usage must have been read for this same cost.
     pub(crate) fn wait(&self, usage: &Usage, cost: i64) -> Wait {
-        if cost <= self.remaining(usage) {
+        if self.fits(usage, cost) {
             return Wait::For(0);
         }
         let target = self.capacity - cost;

@@ -97,6 +97,16 @@ impl Users {
         Ok(())
     }
 
+    /// Another user who holds a key that `id` would hold with this stored record.
+    pub(super) fn other_holder(&self, id: &str, stored: Option<&UserRecord>) -> Option<CompactString> {
+        let directory = self.0.read();
+        let keys = [stored, directory.file.get(id)].into_iter().find_map(|record| record?.api_keys.as_ref())?;
+        keys.iter()
+            .filter_map(|key| directory.by_key.get(key))
+            .find(|holder| holder.id != id)
+            .map(|holder| holder.id.clone())
+    }
+
     pub(super) fn set_stored(&self, id: &str, record: Option<UserRecord>) {
         self.0.write().set(id, record);
     }

@@ -1,5 +1,18 @@
 //! The tower `Layer` and `Service`.
 
-mod flight;
+mod admission;
+mod deliver;
+mod future;
+mod passage;
+mod request_body;
+mod response_body;
+mod service;
 
-pub(crate) use flight::Flight;
+pub use future::ResponseFuture;
+pub use request_body::RequestBody;
+pub use response_body::ResponseBody;
+pub use service::{RateLimit, RateLimitLayer};
+
+pub(crate) use crate::limiter::Flight;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -14,6 +14,10 @@ pub(crate) fn is_grpc(headers: &HeaderMap) -> bool {
     headers.get(header::CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"))
 }
 
+/// A response extension: the proxy made this answer itself, so it takes the gateway's CORS headers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct OwnAnswer;
+
 #[derive(Clone, Debug)]
 pub(crate) struct Problem {
     pub(crate) status: StatusCode,
@@ -51,6 +55,9 @@ impl Problem {
         }
         let mut response = if grpc { self.as_grpc(&mut headers) } else { self.as_json(&mut headers) };
         *response.headers_mut() = headers;
+        if self.violated.is_empty() {
+            response.extensions_mut().insert(OwnAnswer);
+        }
         response
     }
 

@@ -195,7 +195,7 @@ impl Command {
     }
 
     /// The step whose refusal runs this command, if it does not wait for the operation to be applied.
-    pub(super) fn trigger(&self) -> Option<usize> {
+    pub(crate) fn trigger(&self) -> Option<usize> {
         match self {
             Self::Control(_, ControlCommand::Strike { on_refusal_of, .. }) => *on_refusal_of,
             _ => None,

@@ -65,7 +65,7 @@ impl KeySet {
         &self.0[0]
     }
 
-    pub(super) fn all(&self) -> &[Key] {
+    pub(crate) fn all(&self) -> &[Key] {
         &self.0
     }
 }

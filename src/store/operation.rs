@@ -179,3 +179,9 @@ impl fmt::Display for StoreError {
 }
 
 impl std::error::Error for StoreError {}
+
+/// A name for the holder of a lease or a queued request: random, never 0, and exact in Lua.
+pub(crate) fn new_owner() -> i64 {
+    use std::hash::{BuildHasher, RandomState};
+    (RandomState::new().hash_one(()) >> 12) as i64 + 1
+}

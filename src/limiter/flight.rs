@@ -1,0 +1,124 @@
+//! An admitted request on its way: the leases it holds, and whether it has been sent.
+
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use tokio::task::AbortHandle;
+
+use super::{Case, Engine, Ruling};
+use crate::{
+    algorithm::{Algorithm, to_duration},
+    store::{Operation, Step, Store, Verb},
+    telemetry::Throttle,
+};
+
+/// Sends later steps to the store that made the charge.
+#[derive(Clone)]
+pub(crate) struct Settler {
+    store: Arc<Store>,
+    is_local: bool,
+}
+
+impl Settler {
+    pub(crate) fn shared(store: Arc<Store>) -> Self {
+        Self { store, is_local: false }
+    }
+
+    /// Each goes alone, so that one shard's trouble does not hold up another's.
+    pub(crate) fn send(&self, steps: impl IntoIterator<Item = Step>) {
+        for operation in steps.into_iter().map(|step| Operation::of_steps([step])) {
+            if self.is_local {
+                self.store.memory().apply(&operation);
+            } else {
+                self.store.send(operation);
+            }
+        }
+    }
+
+    /// Renews at a third of the lease, which leaves room for one renewal to fail.
+    async fn keep(self, renewal: Step) {
+        static THROTTLE: Throttle = Throttle::new(1, 10);
+        let (pause, renewal) =
+            (to_duration((renewal.rule.window / 3).max(1)), Arc::new(Operation::of_steps([renewal])));
+        loop {
+            tokio::time::sleep(pause).await;
+            let outcome = if self.is_local {
+                Ok(self.store.memory().apply(&renewal))
+            } else {
+                self.store.apply_patiently(renewal.clone()).await
+            };
+            if outcome.is_ok_and(|outcome| outcome.readings.iter().any(|reading| !reading.fits)) {
+                if let Some(suppressed) = THROTTLE.pass() {
+                    tracing::warn!(suppressed, "a concurrency lease was lost while its request was still running");
+                }
+                return;
+            }
+        }
+    }
+}
+
+impl Engine {
+    pub(crate) fn settler(&self, ruling: &Ruling) -> Settler {
+        Settler { store: self.store.clone(), is_local: ruling.is_local }
+    }
+}
+
+struct Lease {
+    release: Option<Step>,
+    renewing: AbortHandle,
+    settler: Settler,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.renewing.abort();
+        self.settler.send(self.release.take());
+    }
+}
+
+struct State {
+    sent: AtomicBool,
+    _leases: Vec<Lease>,
+}
+
+/// A request extension, present when there are leases to hold or charges to give back.
+/// The leases are released when the last clone is dropped, so a tunnel keeps one.
+#[derive(Clone)]
+pub(crate) struct Flight(Arc<State>);
+
+impl Flight {
+    /// Holds the leases among steps that were charged.
+    pub(crate) fn new<'a>(settler: &Settler, charged: impl Iterator<Item = &'a Step>) -> Self {
+        let leases = charged.filter(|step| step.rule.algorithm == Algorithm::Concurrency).map(|step| Lease {
+            release: Some(step.follow_up(Verb::Refund, 1, step.receipt)),
+            renewing: tokio::spawn(settler.clone().keep(step.follow_up(Verb::Renew, 1, step.receipt))).abort_handle(),
+            settler: settler.clone(),
+        });
+        Self(Arc::new(State { sent: AtomicBool::new(false), _leases: leases.collect() }))
+    }
+
+    pub(crate) fn of(settler: &Settler, case: &Case, ruling: &Ruling) -> Self {
+        let steps = case.operation.steps.iter().zip(&ruling.verdicts);
+        Self::new(settler, steps.filter(|(_, verdict)| verdict.receipt.is_some()).map(|(step, _)| step))
+    }
+
+    /// A request counts as sent once the inner service has it, unless that service says otherwise.
+    pub(crate) fn set_sent(&self, sent: bool) {
+        self.0.sent.store(sent, Relaxed);
+    }
+
+    pub(crate) fn was_sent(&self) -> bool {
+        self.0.sent.load(Relaxed)
+    }
+}
+
+impl fmt::Debug for Flight {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Flight").field("sent", &self.was_sent()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,204 @@
+//! One attempt to deliver a claimed request, and the recording of how it went.
+
+use std::{
+    panic::AssertUnwindSafe,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, future::BoxFuture};
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode, header};
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{sleep, timeout},
+};
+
+use super::{
+    pump::{Entry, report_corrupt},
+    record::{self, StoredHead, StoredRequest},
+};
+use crate::{
+    algorithm::{Algorithm, Millis, SECOND, to_duration},
+    config::OnLimit,
+    identity::Caller,
+    limiter::{Account, Due, Engine, Flight, Settler, Snapshot},
+    store::{Command, Fault, KeySet, Operation, QueueCommand, Reply, Step, Verb},
+};
+
+/// How long a claim lasts unless renewed, and so how soon a dead gateway's work is taken over.
+pub(super) const HOLD: Millis = 15 * SECOND;
+const FIRST_BACKOFF: Millis = 250;
+const LONGEST_BACKOFF: Millis = 5 * SECOND;
+const RECORDING_ATTEMPTS: usize = 120;
+const RECORDING_PAUSE: Duration = Duration::from_millis(250);
+static IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+
+type Answer = Response<UnsyncBoxBody<Bytes, ()>>;
+
+/// Where queued requests go. It gives nothing if the service failed.
+pub(crate) type Destination = Arc<dyn Fn(Request<Bytes>) -> BoxFuture<'static, Option<Answer>> + Send + Sync>;
+
+/// A request extension: this comes from a queue, so it has been decided already.
+#[derive(Clone)]
+pub(crate) struct Redelivery(pub(crate) Caller);
+
+pub(super) struct Delivery {
+    pub(super) engine: Arc<Engine>,
+    pub(super) snapshot: Arc<Snapshot>,
+    pub(super) queue: Arc<str>,
+    pub(super) keys: KeySet,
+    pub(super) entry: Entry,
+    pub(super) owner: i64,
+    /// The claim's steps, one for each deferred charge, with their receipts.
+    pub(super) taken: Vec<Step>,
+    pub(super) upstream_is_down: Arc<AtomicBool>,
+    pub(super) _room: OwnedSemaphorePermit,
+}
+
+impl Delivery {
+    /// Runs up to its first wait before it is spawned, so that attempts start in the order claimed.
+    pub(super) fn start(self, destination: Destination, stored: Reply) {
+        let mut running = Box::pin(async move {
+            tokio::select! {
+                biased;
+                () = async { self.record(self.attempt(destination, stored).await).await } => {}
+                () = self.keep_claim() => {}
+            }
+        });
+        if (&mut running).now_or_never().is_none() {
+            tokio::spawn(running);
+        }
+    }
+
+    async fn attempt(&self, destination: Destination, stored: Reply) -> Operation {
+        let flight = Flight::new(
+            &Settler::shared(self.engine.store.clone()),
+            self.taken.iter().filter(|step| step.verb == Verb::Take),
+        );
+        let (ticket, owner) = (self.entry.ticket.clone(), self.owner);
+        let Some(mut request) = stored.bytes().and_then(|stored| record::decode::<StoredRequest>(stored)?.restore())
+        else {
+            report_corrupt(&self.queue, &ticket);
+            let set_aside = QueueCommand::Abandon { ticket, attempts: self.entry.attempts + 1, owner, corrupt: true };
+            return self.operation(self.entry.refunds().into_iter().chain(self.unspent()), set_aside);
+        };
+        drop(stored);
+        let mut account = self.account();
+        self.prepare(&mut request, &account, &flight);
+        let config = &self.snapshot.config;
+        // A panic in an embedder's handler is a failed attempt like any other.
+        let sent = AssertUnwindSafe(async { destination(request).await }).catch_unwind();
+        let answer =
+            timeout(config.proxy.connect_timeout + config.proxy.response_timeout + Duration::from_secs(1), sent).await;
+        let is_final =
+            |answer: &Answer| !matches!(answer.status(), StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE);
+        let Some(answer) =
+            answer.ok().and_then(Result::ok).flatten().filter(|answer| is_final(answer) && flight.was_sent())
+        else {
+            let (sent, delay) =
+                (flight.was_sent(), (FIRST_BACKOFF << self.entry.attempts.clamp(0, 8)).min(LONGEST_BACKOFF));
+            self.upstream_is_down.fetch_or(!sent, Relaxed);
+            return self
+                .operation(self.unspent().filter(|_| !sent), QueueCommand::Retry { ticket, owner, delay, sent });
+        };
+        let (head, body) = answer.into_parts();
+        let mut steps = account.on_head(head.status, &head.headers);
+        let body = timeout(config.proxy.idle_timeout, collect(body, config.max_buffered_body, &mut account))
+            .await
+            .ok()
+            .flatten();
+        steps.extend(account.on_end());
+        let max_bytes = match self.snapshot.policies.named(&self.queue).map(|policy| policy.on_limit) {
+            Some(OnLimit::Queue { max_bytes, .. }) => max_bytes,
+            _ => self.entry.meta.max_bytes,
+        };
+        let head = record::encode(&StoredHead::new(head.status, &head.headers));
+        self.operation(steps, QueueCommand::Finish { ticket, owner, head, body, max_bytes })
+    }
+
+    fn prepare(&self, request: &mut Request<Bytes>, account: &Account, flight: &Flight) {
+        let length = request.body().len();
+        let headers = request.headers_mut();
+        // The body is now whole and already here.
+        headers.remove(header::EXPECT);
+        if headers.remove(header::TRANSFER_ENCODING).is_some() || length > 0 {
+            headers.insert(header::CONTENT_LENGTH, length.into());
+        }
+        if let Ok(ticket) = HeaderValue::from_str(&self.entry.ticket) {
+            headers.entry(&IDEMPOTENCY_KEY).or_insert(ticket);
+        }
+        account.prepare(headers);
+        flight.set_sent(true);
+        request.extensions_mut().insert(flight.clone());
+        request.extensions_mut().insert(Redelivery(self.entry.meta.caller()));
+    }
+
+    /// The charges that the final response may change, under their policies as they are today.
+    fn account(&self) -> Account {
+        let mut taken = self.taken.iter();
+        let charges = self.entry.meta.charges.iter().zip(&self.entry.receipts).filter_map(|(charge, &receipt)| {
+            let step = if charge.at_delivery { taken.next()?.clone() } else { charge.step(Verb::Take, receipt) };
+            let policy = self.snapshot.policies.named(&charge.policy).filter(|policy| policy.follows_response())?;
+            (step.verb == Verb::Take && step.receipt != 0).then(|| Due { step, policy: policy.policy.clone() })
+        });
+        Account::new(charges)
+    }
+
+    /// Gives back what this attempt took. Leases end with the flight.
+    fn unspent(&self) -> impl Iterator<Item = Step> {
+        let charged =
+            self.taken.iter().filter(|step| step.verb == Verb::Take && step.rule.algorithm != Algorithm::Concurrency);
+        charged.map(|step| step.follow_up(Verb::Refund, step.cost, step.receipt))
+    }
+
+    /// Safe to send again after any fault: once it has run, this gateway is no longer the owner.
+    async fn record(&self, conclusion: Operation) {
+        let conclusion = Arc::new(conclusion);
+        for _ in 0..RECORDING_ATTEMPTS {
+            match self.engine.store.apply_patiently(conclusion.clone()).await {
+                Err(error) if error.fault == Fault::BadData => {
+                    self.engine.report(&error);
+                    // A counter that cannot be read must not have the request delivered for ever.
+                    let _ = self.engine.store.apply_patiently(Operation::new([], conclusion.commands.clone())).await;
+                    return;
+                }
+                Err(_) => sleep(RECORDING_PAUSE).await,
+                Ok(_) => return,
+            }
+        }
+    }
+
+    async fn keep_claim(&self) {
+        loop {
+            sleep(to_duration(HOLD / 4)).await;
+            let hold = QueueCommand::Hold { ticket: self.entry.ticket.clone(), owner: self.owner, hold: HOLD };
+            // If the claim is lost the request is delivered twice, which is allowed; this attempt goes on.
+            let _ = self.engine.store.apply_patiently(self.operation([], hold)).await;
+        }
+    }
+
+    fn operation(&self, steps: impl IntoIterator<Item = Step>, command: QueueCommand) -> Operation {
+        Operation::new(steps, vec![Command::Queue(self.keys.clone(), command)])
+    }
+}
+
+/// The whole body, unless it breaks off or is over `most` bytes.
+async fn collect(mut body: UnsyncBoxBody<Bytes, ()>, most: usize, account: &mut Account) -> Option<Bytes> {
+    let mut kept = Some(Vec::new());
+    while let Some(frame) = body.frame().await {
+        let Ok(data) = frame.ok()?.into_data() else { continue };
+        account.on_data(&data);
+        kept = kept.filter(|kept| kept.len() + data.len() <= most);
+        match &mut kept {
+            Some(kept) => kept.extend_from_slice(&data),
+            None if account.is_closed() => return None,
+            None => {}
+        }
+    }
+    kept.map(Bytes::from)
+}

@@ -1,0 +1,125 @@
+//! The part of a key's name that says whose counter it is. Its spelling is a stored format.
+//!
+//! Parts are joined by `|`. Each is a percent-escaped value, `#` and a digest, or `!` and the address
+//! that stands in for a missing value. Those marks are escaped in values, so no two keys collide.
+
+use std::{borrow::Cow, fmt, fmt::Write, net::IpAddr};
+
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use compact_str::CompactString;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_encode};
+use sha2::{Digest, Sha256};
+
+use super::CompiledPolicy;
+use crate::{config::KeySpec, control::Target, request::Source};
+
+const ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'@').remove(b'/').remove(b'*');
+/// A longer value is kept as its digest, so that a client cannot grow a key.
+const MAX_PLAIN: usize = 128;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+#[serde(transparent)]
+pub(crate) struct Subject(CompactString);
+
+impl Subject {
+    /// The subject for values given directly, one for each source other than `global`. Where
+    /// `missing_as` is given, it stands in for empty and absent values.
+    pub(crate) fn from_values(
+        policy: &CompiledPolicy,
+        values: &[&str],
+        missing_as: Option<IpAddr>,
+    ) -> Result<Self, String> {
+        let key = &policy.key;
+        let named: Vec<String> =
+            key.sources.iter().filter(|source| **source != Source::Global).map(Source::to_string).collect();
+        let wrong_count = || match named.len() {
+            0 => "this policy is global and takes no key".to_owned(),
+            count => format!("this policy takes {count} key value(s): {}", named.join(", ")),
+        };
+        let (mut subject, mut values) = (Self::default(), values.iter());
+        for source in &key.sources {
+            let value = if *source == Source::Global { "*" } else { values.next().copied().unwrap_or_default() };
+            match (source, missing_as) {
+                (Source::Ip, Some(address)) if value.is_empty() => subject.push_address(address, key),
+                (_, Some(address)) if value.is_empty() => subject.push_stand_in(address, key),
+                _ if value.is_empty() => return Err(wrong_count()),
+                (Source::Ip, _) => subject.push_address(crate::config::parse_network(value)?.addr(), key),
+                _ => subject.push_value(source, &fold(value.as_bytes().into(), key), policy),
+            }
+        }
+        if values.next().is_some() { Err(wrong_count()) } else { Ok(subject) }
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(super) fn push_address(&mut self, address: IpAddr, key: &KeySpec) {
+        self.start_part();
+        self.write_address(address, key);
+    }
+
+    pub(super) fn push_stand_in(&mut self, address: IpAddr, key: &KeySpec) {
+        self.start_part();
+        self.0.push('!');
+        self.write_address(address, key);
+    }
+
+    pub(super) fn push_value(&mut self, source: &Source, value: &[u8], policy: &CompiledPolicy) {
+        self.start_part();
+        let is_secret = (source.is_sensitive() && !policy.key.reveal) || policy.is_credential(source);
+        if is_secret || value.len() > MAX_PLAIN {
+            self.0.push_str(&digest(value));
+        } else {
+            self.0.extend(percent_encode(value, ESCAPED));
+        }
+    }
+
+    fn start_part(&mut self) {
+        if !self.0.is_empty() {
+            self.0.push('|');
+        }
+    }
+
+    fn write_address(&mut self, address: IpAddr, key: &KeySpec) {
+        let IpAddr::V4(address) = address else {
+            let _ = write!(self.0, "{}", Target::client(address, key.ipv6_prefix));
+            return;
+        };
+        // Several times quicker than `Display`, on the commonest key of all.
+        for (position, octet) in address.octets().into_iter().enumerate() {
+            self.0.extend((position > 0).then_some('.'));
+            self.0.push_str(itoa::Buffer::new().format(octet));
+        }
+    }
+}
+
+pub(super) fn digest(value: &[u8]) -> CompactString {
+    let mut text = [b'#'; 23];
+    // 16 bytes are exactly 22 characters.
+    let _ = BASE64_URL_SAFE_NO_PAD.encode_slice(&Sha256::digest(value)[..16], &mut text[1..]);
+    CompactString::from_utf8_lossy(&text)
+}
+
+/// Applies `ignore_case`.
+pub(super) fn fold<'a>(value: Cow<'a, [u8]>, key: &KeySpec) -> Cow<'a, [u8]> {
+    if !key.ignore_case {
+        return value;
+    }
+    match std::str::from_utf8(&value) {
+        Ok(text) => text.trim().to_lowercase().into_bytes().into(),
+        Err(_) => value.trim_ascii().to_ascii_lowercase().into(),
+    }
+}
+
+/// As a person would write it. The text is a client's: escape it wherever it is shown.
+impl fmt::Display for Subject {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (position, part) in self.0.split('|').enumerate() {
+            let part = percent_decode_str(part.trim_start_matches('!')).decode_utf8_lossy();
+            write!(formatter, "{}{part}", if position > 0 { " | " } else { "" })?;
+        }
+        Ok(())
+    }
+}
