@@ -1,1 +1,8 @@
-fn main() {}
+//! The `weirgate` gateway and its commands.
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> std::process::ExitCode {
+    weirgate::run_command_line()
+}

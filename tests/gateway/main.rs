@@ -1,3 +1,13 @@
 //! Black-box tests: real gateway processes, driven over real sockets.
 
+mod forward_auth;
 mod harness;
+mod proxy;
+mod proxy_commands;
+mod proxy_drain;
+mod proxy_grpc;
+mod proxy_limits;
+mod proxy_tls;
+mod proxy_upstreams;
+mod proxy_websocket;
+mod reload;

@@ -10,6 +10,7 @@ mod client;
 mod gateway;
 mod port;
 mod upstream;
+mod wire;
 
 use std::time::{Duration, Instant};
 
@@ -17,6 +18,7 @@ pub(crate) use client::{Call, Reply};
 pub(crate) use gateway::{Gateway, weirgate};
 pub(crate) use port::Port;
 pub(crate) use upstream::Upstream;
+pub(crate) use wire::{RawUpstream, Wire};
 
 /// How long anything may take. Generous, because only a failing test waits it out.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);

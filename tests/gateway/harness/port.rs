@@ -7,8 +7,8 @@ use std::{
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
 
-/// Below the range that the kernel hands to outgoing connections.
-const PORTS: Range<u32> = 10_000..15_000;
+/// Above those of the tests' Redis servers, and below those that the kernel hands to outgoing connections.
+const PORTS: Range<u32> = 30_100..32_700;
 
 /// Holding the UDP port of the same number is the claim, which leaves the TCP port free to bind and rebind.
 #[derive(Debug)]

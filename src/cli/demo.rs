@@ -1,0 +1,103 @@
+//! `weirgate demo`: a sample API behind sample policies, with nothing to install or write.
+
+use std::{
+    io::{self, Write},
+    net::{Ipv4Addr, SocketAddr},
+};
+
+use axum::{
+    Json, Router,
+    body::Bytes,
+    http::StatusCode,
+    routing::{get, post},
+};
+use hyper_util::{rt::TokioIo, service::TowerToHyperService};
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+use super::{
+    Failure,
+    serve::{self, USUAL_ADMIN_PORT, reserve_loopback},
+};
+use crate::server::ConfigSource;
+
+const POLICIES: &str = include_str!("demo.toml");
+const USUAL_PORT: u16 = 8080;
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// Where to listen [default: 127.0.0.1:8080, or a free port if that is taken]
+    #[arg(long, value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+}
+
+pub(super) async fn run(args: Args) -> Result<(), Failure> {
+    let api = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+    let upstream = api.local_addr()?;
+    tokio::spawn(serve_sample_api(api));
+
+    let (listen, admin) = choose_addresses(args.listen)?;
+    let config = format!("listen = '{listen}'\nupstream = 'http://{upstream}'\nadmin.listen = '{admin}'\n{POLICIES}");
+    let server = serve::start(ConfigSource::Text(config)).await?;
+    io::stdout().write_all(tour(listen, admin).as_bytes())?;
+    serve::serve(server).await
+}
+
+/// Both are held at once, so that they differ.
+fn choose_addresses(listen: Option<SocketAddr>) -> io::Result<(SocketAddr, SocketAddr)> {
+    let listen = match listen {
+        Some(address) => std::net::TcpListener::bind(address)
+            .map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {address}: {error}")))?,
+        None => reserve_loopback(USUAL_PORT)?,
+    };
+    Ok((listen.local_addr()?, reserve_loopback(USUAL_ADMIN_PORT)?.local_addr()?))
+}
+
+fn tour(listen: SocketAddr, admin: SocketAddr) -> String {
+    format!(
+        r#"weirgate is limiting a sample API on http://{listen}. Ctrl-C stops it. In another terminal:
+
+Strangers get 5 requests a minute. Watch X-RateLimit-Remaining count down to a 429:
+  curl -si 'http://{listen}/api/items?try=[1-6]'
+
+A premium customer gets 1,000:
+  curl -si -H 'x-api-key: acme-demo-key' http://{listen}/api/items
+
+Three wrong passwords lock an account for a minute (the right one is "sesame"):
+  curl -s -d '{{"username": "alice", "password": "guess"}}' 'http://{listen}/login?try=[1-4]'
+
+Reports are never refused, only slowed to two a second:
+  curl -sN 'http://{listen}/reports?try=[1-6]'
+
+Dashboard: http://{admin}/
+Metrics:   http://{admin}/metrics
+
+"#
+    )
+}
+
+async fn serve_sample_api(listener: TcpListener) -> io::Result<()> {
+    let api = Router::new()
+        .route("/", get(async || "This is the sample API. Try /api/items.\n"))
+        .route("/api/items", get(async || line(json!({ "items": ["kettle", "lamp", "rug"] }))))
+        .route("/reports", get(async || line(json!({ "report": "ready", "at": jiff::Timestamp::now() }))))
+        .route("/login", post(login));
+    loop {
+        let (stream, _) = listener.accept().await?;
+        let service = TowerToHyperService::new(api.clone());
+        tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+    }
+}
+
+async fn login(body: Bytes) -> impl axum::response::IntoResponse {
+    if Json::<Value>::from_bytes(&body).is_ok_and(|Json(form)| form["password"] == "sesame") {
+        (StatusCode::OK, line(json!({ "welcome": true })))
+    } else {
+        (StatusCode::UNAUTHORIZED, line(json!({ "error": "wrong password" })))
+    }
+}
+
+/// JSON that ends its line, for the sake of a terminal.
+fn line(value: Value) -> impl axum::response::IntoResponse {
+    ([(http::header::CONTENT_TYPE, "application/json")], format!("{value}\n"))
+}

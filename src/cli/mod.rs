@@ -1,0 +1,86 @@
+//! The `weirgate` command.
+
+mod check;
+mod demo;
+mod serve;
+
+use std::{error::Error, io::Write, process::ExitCode};
+
+use clap::{Parser, Subcommand};
+use tokio::runtime::Builder;
+
+use crate::{ConfigError, server::ServeError};
+
+/// A rate-limiting HTTP gateway that is exact across a fleet.
+#[derive(Debug, Parser)]
+#[command(name = "weirgate", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run a sample API behind sample policies, and print what to try
+    Demo(demo::Args),
+    /// Run the gateway
+    Serve(serve::Args),
+    /// Load a configuration as `serve` does, and report its mistakes
+    Check(check::Args),
+}
+
+/// Why a command failed, which sets the exit status.
+#[derive(Debug)]
+enum Failure {
+    /// Status 2, as for a mistake on the command line.
+    Config(ConfigError),
+    Other(Box<dyn Error + Send + Sync>),
+}
+
+impl From<ConfigError> for Failure {
+    fn from(error: ConfigError) -> Self {
+        Self::Config(error)
+    }
+}
+
+impl From<std::io::Error> for Failure {
+    fn from(error: std::io::Error) -> Self {
+        Self::Other(error.into())
+    }
+}
+
+impl From<ServeError> for Failure {
+    fn from(error: ServeError) -> Self {
+        match error {
+            ServeError::Config(error) => Self::Config(error),
+            error => Self::Other(error.into()),
+        }
+    }
+}
+
+/// The whole of the binary's `main`. Not part of the library's API.
+pub fn run_command_line() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Demo(args) => block_on(demo::run(args)),
+        Command::Serve(args) => block_on(serve::run(args)),
+        Command::Check(args) => check::run(args),
+    };
+    let (message, status) = match outcome {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Failure::Config(error)) => (error.to_string(), 2),
+        Err(Failure::Other(error)) => (format!("error: {error}"), 1),
+    };
+    let _ = writeln!(std::io::stderr(), "{}", message.trim_end());
+    ExitCode::from(status)
+}
+
+fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    // On one core a work-stealing scheduler only adds synchronisation.
+    let one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
+    let mut builder = if one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    let runtime = builder.enable_all().build()?;
+    let outcome = runtime.block_on(command);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,118 @@
+//! One upstream server: its pooled connections, and whether it is worth trying.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{Request, Response};
+use hyper::{body::Incoming, client::conn::TrySendError};
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+
+use super::{BoxError, body::Outbound, connect::Connector, error::with_causes, http1, http2};
+use crate::{
+    config::{ProxyConfig, Upstream},
+    telemetry::Throttle,
+};
+
+/// How long an upstream that could not be reached is tried only after the others.
+const REST: Duration = Duration::from_secs(2);
+
+pub(super) struct Endpoint {
+    pub(super) upstream: Upstream,
+    connector: Arc<Connector>,
+    connect_timeout: Duration,
+    lifetime: Duration,
+    http1: Arc<http1::Pool>,
+    http2: http2::Pool,
+    resting_until: Mutex<Option<Instant>>,
+}
+
+impl Endpoint {
+    pub(super) fn new(upstream: Upstream, connector: Arc<Connector>, config: &ProxyConfig) -> Self {
+        Self {
+            upstream,
+            connector,
+            connect_timeout: config.connect_timeout,
+            lifetime: config.connection_lifetime,
+            http1: Arc::default(),
+            http2: http2::Pool::default(),
+            resting_until: Mutex::new(None),
+        }
+    }
+
+    pub(super) fn is_resting(&self, now: Instant) -> bool {
+        self.resting_until.lock().is_some_and(|until| now < until)
+    }
+
+    pub(super) fn pooled(&self, http2: bool, now: Instant) -> Option<Connection> {
+        if http2 { self.http2.share(now).map(Connection::Http2) } else { self.http1.take(now).map(Connection::Http1) }
+    }
+
+    /// Closes the connections that have outlived `proxy.connection_lifetime`.
+    pub(super) fn sweep(&self, now: Instant) {
+        self.http1.sweep(now);
+        self.http2.sweep(now);
+    }
+
+    /// Opens a connection, or logs why it could not.
+    pub(super) async fn connect(&self, http2: bool) -> Option<Connection> {
+        static LOG: Throttle = Throttle::new(5, 10);
+        let error = match timeout(self.connect_timeout, self.open(http2)).await {
+            Ok(Ok(connection)) => {
+                *self.resting_until.lock() = None;
+                return Some(connection);
+            }
+            Ok(Err(error)) => error,
+            Err(_) => format!("no connection within {:?} (proxy.connect_timeout)", self.connect_timeout).into(),
+        };
+        *self.resting_until.lock() = Some(Instant::now() + REST);
+        if let Some(suppressed) = LOG.pass() {
+            let upstream = self.upstream.authority.as_str();
+            tracing::warn!(upstream, error = with_causes(&*error), suppressed, "cannot reach an upstream");
+        }
+        None
+    }
+
+    async fn open(&self, want_http2: bool) -> Result<Connection, BoxError> {
+        let _opening = if want_http2 { Some(self.http2.opening.lock().await) } else { None };
+        if want_http2 && let Some(opened_meanwhile) = self.pooled(true, Instant::now()) {
+            return Ok(opened_meanwhile);
+        }
+        let (stream, http2) = self.connector.connect(&self.upstream, want_http2).await?;
+        let expires = Instant::now() + self.lifetime;
+        Ok(if http2 {
+            Connection::Http2(self.http2.handshake(stream, expires).await?)
+        } else {
+            Connection::Http1(self.http1.handshake(stream, expires).await?)
+        })
+    }
+}
+
+/// The right to send one request.
+pub(super) enum Connection {
+    Http1(http1::Connection),
+    Http2(http2::Connection),
+}
+
+impl Connection {
+    pub(super) fn is_http2(&self) -> bool {
+        matches!(self, Self::Http2(_))
+    }
+
+    /// The error holds the request if none of it was written.
+    pub(super) fn send(
+        &mut self,
+        request: Request<Outbound>,
+    ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Outbound>>>> {
+        use futures_util::future::Either;
+        match self {
+            Self::Http1(connection) => Either::Left(connection.sender.try_send_request(request)),
+            Self::Http2(connection) => Either::Right(connection.sender.try_send_request(request)),
+        }
+    }
+
+    pub(super) fn release(self) {
+        if let Self::Http1(connection) = self {
+            connection.release();
+        }
+    }
+}

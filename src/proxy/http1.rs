@@ -1,0 +1,87 @@
+//! The idle HTTP/1.1 connections to one upstream.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use hyper::client::conn::http1::{Builder, SendRequest};
+use parking_lot::Mutex;
+use tokio::{
+    runtime::Handle,
+    task::AbortHandle,
+    time::{Instant, timeout},
+};
+
+use super::{BUFFER_SIZE, MAX_HEADER_LINES, body::Outbound, connect::Stream};
+
+const MAX_IDLE: usize = 1024;
+/// How long an upload may go on after its response has ended.
+const FINISH_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A stack: the connection used last is the least likely to have been closed by the upstream.
+#[derive(Default)]
+pub(super) struct Pool(Mutex<Vec<Connection>>);
+
+impl Pool {
+    pub(super) fn take(&self, now: Instant) -> Option<Connection> {
+        let mut idle = self.0.lock();
+        std::iter::from_fn(|| idle.pop()).find(|connection| connection.is_usable(now))
+    }
+
+    pub(super) fn sweep(&self, now: Instant) {
+        self.0.lock().retain(|connection| connection.is_usable(now));
+    }
+
+    pub(super) async fn handshake(self: &Arc<Self>, stream: Stream, expires: Instant) -> hyper::Result<Connection> {
+        let mut builder = Builder::new();
+        builder.max_headers(MAX_HEADER_LINES).max_buf_size(BUFFER_SIZE as usize);
+        let (sender, connection) = builder.handshake(stream).await?;
+        let driver = tokio::spawn(connection.with_upgrades()).abort_handle();
+        Ok(Connection { sender, driver, expires, pool: Arc::downgrade(self) })
+    }
+}
+
+/// Closed when dropped, unless it has been upgraded.
+pub(super) struct Connection {
+    pub(super) sender: SendRequest<Outbound>,
+    driver: AbortHandle,
+    expires: Instant,
+    pool: Weak<Pool>,
+}
+
+impl Connection {
+    fn is_usable(&self, now: Instant) -> bool {
+        now < self.expires && self.sender.is_ready()
+    }
+
+    /// Returns it to its pool, once hyper has finished with both messages.
+    pub(super) fn release(mut self) {
+        if self.sender.is_ready() {
+            self.park();
+        } else if !self.sender.is_closed()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            runtime.spawn(async move {
+                if let Ok(Ok(())) = timeout(FINISH_TIMEOUT, self.sender.ready()).await {
+                    self.park();
+                }
+            });
+        }
+    }
+
+    fn park(self) {
+        let Some(pool) = self.pool.upgrade() else { return };
+        let mut idle = pool.0.lock();
+        if idle.len() < MAX_IDLE {
+            idle.push(self);
+        }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // Left alone, hyper would wait for ever on an upstream that has stopped reading.
+        self.driver.abort();
+    }
+}

@@ -1,0 +1,89 @@
+//! Which upstreams a request goes to, under one configuration.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use http::request::Parts;
+use smallvec::SmallVec;
+use tokio::time::Instant;
+
+use super::{connect::Connector, endpoint::Endpoint};
+use crate::{
+    config::{ClientConfig, Config, ConfigError, ProxyConfig, Route, Upstream, UpstreamScheme},
+    request::{BodyView, RequestView},
+};
+
+pub(crate) struct Routes {
+    routes: Vec<(Route, Rotation)>,
+    fallback: Option<Rotation>,
+    endpoints: HashMap<Upstream, Arc<Endpoint>>,
+    pub(super) proxy: ProxyConfig,
+    pub(super) client: ClientConfig,
+}
+
+impl Routes {
+    /// Reads certificate files, and connects to nothing.
+    pub(crate) fn new(config: &Config) -> Result<Self, ConfigError> {
+        let upstreams = config.routes.iter().flat_map(|route| &route.upstream).chain(&config.upstream);
+        let any_https = upstreams.clone().any(|upstream| upstream.scheme == UpstreamScheme::Https);
+        let connector = Arc::new(Connector::new(&config.proxy, any_https)?);
+        let endpoint =
+            |upstream: &Upstream| Arc::new(Endpoint::new(upstream.clone(), connector.clone(), &config.proxy));
+        let endpoints: HashMap<_, _> = upstreams.map(|upstream| (upstream.clone(), endpoint(upstream))).collect();
+        let rotation = |upstreams: &[Upstream]| Rotation {
+            endpoints: upstreams.iter().map(|upstream| endpoints[upstream].clone()).collect(),
+            turn: AtomicUsize::new(0),
+        };
+        Ok(Self {
+            routes: config.routes.iter().map(|route| (route.clone(), rotation(&route.upstream))).collect(),
+            fallback: (!config.upstream.is_empty()).then(|| rotation(&config.upstream)),
+            endpoints,
+            proxy: config.proxy.clone(),
+            client: config.client.clone(),
+        })
+    }
+
+    pub(super) fn find(&self, head: &Parts) -> Option<&Rotation> {
+        if self.routes.is_empty() {
+            return self.fallback.as_ref();
+        }
+        let request = RequestView::new(&head.method, &head.uri, &head.headers, BodyView::Unread);
+        let host = request.host().unwrap_or_default();
+        let found = self.routes.iter().find(|(route, _)| {
+            (route.hosts.is_empty() || route.hosts.iter().any(|pattern| pattern.matches(&host)))
+                && (route.paths.is_empty() || route.paths.iter().any(|pattern| pattern.matches(&request.path)))
+        });
+        found.map(|(_, rotation)| rotation).or(self.fallback.as_ref())
+    }
+
+    pub(super) fn sweep(&self, now: Instant) {
+        self.endpoints.values().for_each(|endpoint| endpoint.sweep(now));
+    }
+}
+
+/// Upstreams that take turns.
+pub(super) struct Rotation {
+    endpoints: Vec<Arc<Endpoint>>,
+    turn: AtomicUsize,
+}
+
+impl Rotation {
+    /// The order in which one request tries them. Those that failed lately come last, and their turns are shared out.
+    pub(super) fn order(&self, now: Instant) -> SmallVec<[&Endpoint; 4]> {
+        let endpoints = self.endpoints.iter().map(Arc::as_ref);
+        if self.endpoints.len() == 1 {
+            return endpoints.collect();
+        }
+        let (resting, mut order): (SmallVec<_>, SmallVec<_>) = endpoints.partition(|endpoint| endpoint.is_resting(now));
+        if let Some(first) = self.turn.fetch_add(1, Relaxed).checked_rem(order.len()) {
+            order.rotate_left(first);
+        }
+        order.extend(resting);
+        order
+    }
+}

@@ -1,0 +1,130 @@
+//! A handle on the running gateway, and the reloading of its configuration.
+
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
+
+use super::{
+    ConfigSource, forward_auth,
+    listener::Settings,
+    logging,
+    source::{Loaded, Watched},
+};
+use crate::{Config, ConfigError, Limiter, proxy::Proxy};
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Clone)]
+pub(crate) struct Gateway(Arc<Shared>);
+
+struct Shared {
+    limiter: Limiter,
+    proxy: Proxy,
+    settings: Arc<ArcSwap<Settings>>,
+    source: ConfigSource,
+    /// The files as of the last attempt to load them. The lock also keeps reloads in order.
+    watched: Mutex<Watched>,
+    draining: AtomicBool,
+}
+
+impl Gateway {
+    pub(super) fn new(
+        limiter: Limiter,
+        proxy: Proxy,
+        settings: Arc<ArcSwap<Settings>>,
+        source: ConfigSource,
+        watched: Watched,
+    ) -> Self {
+        let (watched, draining) = (Mutex::new(watched), AtomicBool::new(false));
+        Self(Arc::new(Shared { limiter, proxy, settings, source, watched, draining }))
+    }
+
+    pub(crate) fn limiter(&self) -> &Limiter {
+        &self.0.limiter
+    }
+
+    pub(super) fn proxy(&self) -> &Proxy {
+        &self.0.proxy
+    }
+
+    pub(crate) fn is_draining(&self) -> bool {
+        self.0.draining.load(Relaxed)
+    }
+
+    pub(super) fn set_draining(&self) {
+        self.0.draining.store(true, Relaxed);
+    }
+
+    /// Reads the configuration and certificates again. All of it comes into force, or none.
+    pub(crate) async fn reload(&self) -> Result<(), ConfigError> {
+        let shared = self.0.clone();
+        let reloaded = spawn_blocking(move || shared.reload(&mut shared.watched.lock())).await;
+        reloaded.unwrap_or_else(|error| Err(ConfigError::refusal(error.to_string())))
+    }
+
+    /// Reloads whenever a file has changed.
+    pub(super) async fn watch_files(&self) -> Infallible {
+        let mut last_look = Watched::default();
+        loop {
+            tokio::time::sleep(WATCH_INTERVAL).await;
+            let shared = self.0.clone();
+            last_look = spawn_blocking(move || shared.reload_if_changed(&last_look)).await.unwrap_or_default();
+        }
+    }
+}
+
+impl Shared {
+    /// A change must look the same twice running, or a half-written file, or a certificate without its key, could load.
+    fn reload_if_changed(&self, last_look: &Watched) -> Watched {
+        let mut watched = self.watched.lock();
+        let mut look = watched.clone();
+        look.refresh();
+        if look != *watched && look == *last_look {
+            // Either outcome is logged.
+            let _ = self.reload(&mut watched);
+        }
+        look
+    }
+
+    fn reload(&self, watched: &mut Watched) -> Result<(), ConfigError> {
+        let loaded = self.source.load_watching(watched);
+        // The limiter counts the attempts that reach it.
+        let loaded = loaded.inspect_err(|_| self.limiter.telemetry().config_reloads(false).inc());
+        loaded.and_then(|loaded| self.apply(loaded)).inspect_err(|error| {
+            tracing::error!(
+                errors = error.messages().join("; "),
+                "reload refused: the old configuration stays in force"
+            );
+        })
+    }
+
+    fn apply(&self, Loaded { config, routes, settings }: Loaded) -> Result<(), ConfigError> {
+        // The limiter goes first, since it alone can still refuse.
+        self.limiter.reload(config)?;
+        self.proxy.set_routes(routes);
+        self.settings.store(Arc::new(settings));
+        let config = self.limiter.config();
+        logging::set_format(&config.log);
+        tracing::info!(hash = config.hash, "configuration reloaded");
+        log_warnings(&config);
+        Ok(())
+    }
+}
+
+/// Likely mistakes that only matter to a gateway come last.
+pub(crate) fn warnings(config: &Config) -> impl Iterator<Item = String> {
+    config.warnings().iter().cloned().chain(forward_auth::skipped_policies(config))
+}
+
+pub(super) fn log_warnings(config: &Config) {
+    warnings(config).for_each(|warning| tracing::warn!("{warning}"));
+}

@@ -1,0 +1,20 @@
+//! The gateway process: its listeners, what they serve, reloading and draining.
+
+mod activity;
+mod body;
+mod connection;
+mod forward_auth;
+mod gateway;
+mod head;
+mod listener;
+mod logging;
+mod run;
+mod socket;
+mod source;
+mod tls;
+
+pub(crate) use gateway::{Gateway, warnings};
+pub(crate) use run::{ServeError, Server};
+pub(crate) use source::ConfigSource;
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;

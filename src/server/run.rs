@@ -1,0 +1,188 @@
+//! The life of the gateway: bind, start, serve, drain.
+
+use std::{convert::Infallible, future::pending, io, net::SocketAddr, sync::Arc, time::Duration};
+
+use arc_swap::ArcSwap;
+use futures_util::future::join_all;
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    time::{sleep, timeout},
+};
+use tower_layer::Layer;
+
+use super::{
+    ConfigSource, Gateway,
+    connection::App,
+    forward_auth::{Allow, ForwardAuth},
+    gateway::log_warnings,
+    listener::{Connections, Listener, Phase, Role},
+    logging,
+    source::{Loaded, Watched},
+};
+use crate::{ConfigError, Limiter, RateLimitLayer, proxy::Proxy, telemetry::RequestOutcome};
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ServeError {
+    #[error(transparent)]
+    Config(#[from] ConfigError),
+    #[error("cannot listen on {address} ({key}): {error}")]
+    Listen { key: &'static str, address: SocketAddr, error: io::Error },
+    #[error(transparent)]
+    Limiter(#[from] crate::Error),
+    #[error(transparent)]
+    System(#[from] io::Error),
+}
+
+/// What the proxy listener and the forward auth listener serve. From the outside in:
+///
+/// 1. The listener has already refused heads that are oversized or ambiguous, so nothing here reads one.
+/// 2. The rate limit layer sees the request as the client sent it, and a refusal costs no upstream connection.
+/// 3. The proxy rewrites headers last, so that no policy takes the gateway's own `X-Forwarded-For` for the client's.
+///
+/// A queued request was charged when it was stored, so it is delivered to the bare proxy. Forward auth is the same
+/// layer on the same counters, round a service that only says yes.
+fn pipelines(gateway: &Gateway) -> (impl App, impl App) {
+    let (limiter, proxy) = (gateway.limiter(), gateway.proxy());
+    limiter.deliver_to(proxy.clone());
+    let limited_proxy = RateLimitLayer::new(limiter.clone()).for_gateway().layer(proxy.clone());
+    let forward_auth = ForwardAuth(RateLimitLayer::new(limiter.clone()).head_only().layer(Allow));
+    (limited_proxy, forward_auth)
+}
+
+/// A gateway whose addresses are bound, and whose clients wait in the backlog until it runs.
+pub(crate) struct Server {
+    gateway: Gateway,
+    /// `None` when there is only forward auth.
+    proxy: Option<Listener>,
+    forward_auth: Option<Listener>,
+    admin: Listener,
+    stop: StopSignals,
+    hangup: Signal,
+}
+
+impl Server {
+    /// The admin listener serves `starting` until the limiter has loaded its bans and users.
+    pub(crate) async fn start(source: ConfigSource, starting: impl App) -> Result<Self, ServeError> {
+        // Before anything slow, since the default action of SIGHUP is to end the process.
+        let hangup = signal(SignalKind::hangup())?;
+        let mut watched = Watched::default();
+        let Loaded { config, routes, settings } = source.load_watching(&mut watched)?;
+        logging::start(&config.log);
+        log_warnings(&config);
+        // The usual soft limit of 1,024 is far below `proxy.max_connections`.
+        if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
+            tracing::warn!(%error, "cannot raise the limit on open files");
+        }
+
+        let settings = Arc::new(ArcSwap::from_pointee(settings));
+        let bind = |key, address, role| {
+            Listener::bind(address, role, settings.clone()).map_err(|error| ServeError::Listen { key, address, error })
+        };
+        let proxies = !config.upstream.is_empty() || !config.routes.is_empty();
+        let proxy = proxies.then(|| bind("listen", config.listen, Role::Proxy)).transpose()?;
+        let forward_auth =
+            config.forward_auth.map(|address| bind("forward_auth.listen", address, Role::ForwardAuth)).transpose()?;
+        let admin = bind("admin.listen", config.admin.listen, Role::Admin)?;
+
+        let limiter = tokio::select! {
+            limiter = Limiter::start(config) => limiter?,
+            never = admin.serve(starting, None) => match never {},
+        };
+        let service = Proxy::start(routes, limiter.telemetry().clone());
+        let gateway = Gateway::new(limiter, service, settings, source, watched);
+        Ok(Self { gateway, proxy, forward_auth, admin, stop: StopSignals::new()?, hangup })
+    }
+
+    pub(crate) fn gateway(&self) -> &Gateway {
+        &self.gateway
+    }
+
+    /// Serves until SIGTERM or SIGINT, then drains. A second signal cuts the drain short.
+    pub(crate) async fn run(self, admin_app: impl App) -> Result<(), ServeError> {
+        let Self { gateway, proxy, forward_auth, admin, mut stop, hangup } = self;
+        let address = |listener: &Option<Listener>| listener.as_ref().map(Listener::address).transpose();
+        tracing::info!(
+            listen = address(&proxy)?.map(tracing::field::display),
+            forward_auth = address(&forward_auth)?.map(tracing::field::display),
+            admin = %admin.address()?,
+            version = env!("CARGO_PKG_VERSION"),
+            "weirgate is ready"
+        );
+        let traffic = async {
+            let (limited_proxy, decisions) = pipelines(&gateway);
+            tokio::select! {
+                () = until_told_to_stop(&gateway, &mut stop) => {}
+                never = serve(proxy.as_ref(), limited_proxy, &gateway) => match never {},
+                never = serve(forward_auth.as_ref(), decisions, &gateway) => match never {},
+            }
+            let connections: Vec<_> = proxy.into_iter().chain(forward_auth).map(Listener::close).collect();
+            drain(&connections, gateway.limiter().config().proxy.drain_timeout, &mut stop).await;
+            gateway.limiter().shutdown().await;
+        };
+        // The admin listener outlasts the others, so that a drain can be watched.
+        tokio::select! {
+            () = traffic => {}
+            never = admin.serve(admin_app, None) => match never {},
+            never = gateway.watch_files() => match never {},
+            never = reload_on(hangup, &gateway) => match never {},
+        }
+        tracing::info!("weirgate has stopped");
+        Ok(())
+    }
+}
+
+async fn serve(listener: Option<&Listener>, app: impl App, gateway: &Gateway) -> Infallible {
+    let Some(listener) = listener else { return pending().await };
+    listener.serve(app, Some(gateway.limiter().telemetry().requests(RequestOutcome::Invalid).clone())).await
+}
+
+async fn reload_on(mut signal: Signal, gateway: &Gateway) -> Infallible {
+    while signal.recv().await.is_some() {
+        // Either outcome is logged.
+        let _ = gateway.reload().await;
+    }
+    pending().await
+}
+
+/// Ends `proxy.drain_delay` after the signal, which gives load balancers time to see `/readyz` fail.
+async fn until_told_to_stop(gateway: &Gateway, stop: &mut StopSignals) {
+    stop.next().await;
+    gateway.set_draining();
+    tracing::info!("draining");
+    tokio::select! {
+        () = sleep(gateway.limiter().config().proxy.drain_delay) => {}
+        () = stop.next() => {}
+    }
+}
+
+async fn drain(connections: &[Connections], patience: Duration, stop: &mut StopSignals) {
+    let end_all = |phase| join_all(connections.iter().map(move |connections| connections.end(phase)));
+    tokio::select! {
+        drained = timeout(patience, end_all(Phase::Draining)) => if drained.is_ok() {
+            return;
+        },
+        () = stop.next() => {}
+    }
+    let open: usize = connections.iter().map(Connections::count).sum();
+    tracing::warn!(open, "closing connections that have not finished");
+    // Done before the limiter stops, so that their leases are given back.
+    end_all(Phase::Closed).await;
+}
+
+struct StopSignals {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl StopSignals {
+    fn new() -> io::Result<Self> {
+        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+    }
+
+    async fn next(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}

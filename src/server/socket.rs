@@ -1,0 +1,113 @@
+//! A client's TCP connection, beneath any TLS: it reports progress, and closes in the way that its last response needs.
+
+use std::{
+    io::{self, IoSlice},
+    pin::Pin,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use socket2::SockRef;
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+    sync::oneshot,
+    time::{Sleep, sleep},
+};
+
+use super::activity::Activity;
+
+/// How long a client may go on sending after its last response.
+const LINGER: Duration = Duration::from_secs(3);
+
+pub(super) struct Socket {
+    stream: TcpStream,
+    activity: Arc<Activity>,
+    lingering: Option<Pin<Box<Sleep>>>,
+    _dropped: oneshot::Sender<()>,
+}
+
+impl Socket {
+    /// The receiver resolves when the socket is dropped, which a tunnel puts off.
+    pub(super) fn new(stream: TcpStream, activity: Arc<Activity>) -> (Self, oneshot::Receiver<()>) {
+        let (sender, dropped) = oneshot::channel();
+        (Self { stream, activity, lingering: None, _dropped: sender }, dropped)
+    }
+
+    fn is_tunnel(&self) -> bool {
+        self.activity.tunnelling.load(Relaxed)
+    }
+
+    fn wrote(&self, written: io::Result<usize>) -> Poll<io::Result<usize>> {
+        self.activity.progress();
+        Poll::Ready(written)
+    }
+
+    /// Closing with input unread sends a reset, which can destroy a refusal before the client reads it (RFC 9112, 9.6).
+    fn poll_linger(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let deadline = self.lingering.get_or_insert_with(|| Box::pin(sleep(LINGER)));
+        let mut scrap = [0; 16 * 1024];
+        while deadline.as_mut().poll(cx).is_pending() {
+            let mut scrap = ReadBuf::new(&mut scrap);
+            if ready!(Pin::new(&mut self.stream).poll_read(cx, &mut scrap)).is_err() || scrap.filled().is_empty() {
+                break;
+            }
+        }
+        Poll::Ready(())
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let read = ready!(Pin::new(&mut self.stream).poll_read(cx, buffer));
+        if self.is_tunnel() {
+            self.activity.progress();
+        } else {
+            self.activity.unread_input.store(true, Relaxed);
+        }
+        Poll::Ready(read)
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let written = ready!(Pin::new(&mut self.stream).poll_write(cx, bytes));
+        self.wrote(written)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = ready!(Pin::new(&mut self.stream).poll_write_vectored(cx, slices));
+        self.wrote(written)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.lingering.is_none() {
+            ready!(Pin::new(&mut self.stream).poll_shutdown(cx))?;
+        }
+        if !self.is_tunnel() && self.activity.unread_input.load(Relaxed) {
+            ready!(self.poll_linger(cx));
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if self.activity.truncated.load(Relaxed) {
+            let _ = SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
+        }
+    }
+}

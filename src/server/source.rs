@@ -1,0 +1,90 @@
+//! Where the configuration comes from, and whether it has changed there.
+
+use std::{
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use super::{listener::Settings, tls};
+use crate::{
+    config::{Config, ConfigError},
+    proxy::Routes,
+};
+
+#[derive(Clone, Debug)]
+pub(crate) enum ConfigSource {
+    File(PathBuf),
+    Text(String),
+}
+
+/// A configuration with everything that it names read and checked, so that putting it in force cannot fail halfway.
+pub(crate) struct Loaded {
+    pub(crate) config: Config,
+    pub(super) routes: Routes,
+    pub(super) settings: Settings,
+}
+
+impl ConfigSource {
+    /// The one way in for `serve`, `check` and a reload. Blocks.
+    pub(crate) fn load(&self) -> Result<Loaded, ConfigError> {
+        self.load_watching(&mut Watched::default())
+    }
+
+    /// Notes each file before it is read, so that no change goes unseen.
+    pub(super) fn load_watching(&self, watched: &mut Watched) -> Result<Loaded, ConfigError> {
+        watched.refresh();
+        let config = match self {
+            Self::Text(text) => Config::for_gateway(text, None)?,
+            Self::File(path) => {
+                watched.add(path);
+                let text = fs::read_to_string(path)
+                    .map_err(|error| ConfigError::refusal(format!("cannot read {}: {error}", path.display())))?;
+                Config::for_gateway(&text, Some(path))?
+            }
+        };
+        let certificates = config.tls.iter().flat_map(|tls| [&tls.cert, &tls.key]).chain(&config.proxy.ca_file);
+        certificates.for_each(|path| watched.add(path));
+        let settings = Settings {
+            idle_timeout: config.proxy.idle_timeout,
+            max_connections: config.proxy.max_connections,
+            tls: config.tls.as_ref().map(tls::acceptor).transpose()?,
+        };
+        Ok(Loaded { routes: Routes::new(&config)?, settings, config })
+    }
+}
+
+/// Files, and the state that each was last seen in.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Watched(Vec<(PathBuf, Option<Stamp>)>);
+
+impl Watched {
+    fn add(&mut self, path: &Path) {
+        if !self.0.iter().any(|(watched, _)| watched == path) {
+            self.0.push((path.to_owned(), Stamp::of(path)));
+        }
+    }
+
+    /// Blocks.
+    pub(super) fn refresh(&mut self) {
+        for (path, stamp) in &mut self.0 {
+            *stamp = Stamp::of(path);
+        }
+    }
+}
+
+/// Taken through any symlinks, so it differs however the file was replaced. Unlike inotify, that holds on network and
+/// container mounts too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Stamp {
+    inode: (u64, u64),
+    length: u64,
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    fn of(path: &Path) -> Option<Self> {
+        let file = fs::metadata(path).ok().filter(fs::Metadata::is_file)?;
+        Some(Self { inode: (file.dev(), file.ino()), length: file.len(), changed: (file.ctime(), file.ctime_nsec()) })
+    }
+}
