@@ -7,6 +7,8 @@ mod memory;
 mod operation;
 mod redis;
 mod reply;
+#[cfg(test)]
+mod tests;
 
 use std::{sync::Arc, time::Duration};
 

@@ -1,0 +1,82 @@
+//! One suite for every store, on a clock that the tests set.
+
+mod agreement;
+mod bans;
+mod eviction;
+mod ledger;
+mod queue;
+mod timelines;
+mod unreadable;
+
+use std::sync::Arc;
+
+use super::*;
+use crate::{
+    algorithm::{Algorithm, Rule},
+    config::Config,
+    test_redis::Deployment,
+};
+
+/// A midnight, so that windows of every length up to a day start here.
+const T0: Millis = 1_800_057_600_000;
+const RATES: [Algorithm; 4] =
+    [Algorithm::FixedWindow, Algorithm::SlidingLog, Algorithm::SlidingCounter, Algorithm::TokenBucket];
+
+struct Bench {
+    name: &'static str,
+    store: Arc<Store>,
+    redis: Option<Deployment>,
+}
+
+impl Bench {
+    async fn open(name: &'static str, redis: Option<Deployment>, settings: &str) -> Self {
+        let lines = redis.as_ref().map(|redis| redis.store_toml() + "\ntimeout = '20s'").unwrap_or_default();
+        let config: Config =
+            format!("[store]\n{lines}\n{settings}\n[[policy]]\nname = 'p'\nrate = '10/s'").parse().unwrap();
+        Self { name, store: Store::open(&config.store, &Arc::new(Metrics::new())).await.unwrap(), redis }
+    }
+
+    async fn memory() -> Self {
+        Self::open("memory", None, "").await
+    }
+
+    async fn redis() -> Self {
+        Self::open("Redis", Some(Deployment::standalone()), "").await
+    }
+
+    async fn both() -> [Self; 2] {
+        [Self::memory().await, Self::redis().await]
+    }
+
+    async fn all() -> [Self; 3] {
+        [Self::memory().await, Self::redis().await, Self::open("Cluster", Some(Deployment::cluster()), "").await]
+    }
+
+    async fn try_at(&self, at: Millis, operation: Operation) -> Result<Outcome, StoreError> {
+        self.store.apply_patiently(Operation { time: Some(T0 + at), ..operation }).await
+    }
+
+    async fn at(&self, at: Millis, operation: Operation) -> Outcome {
+        self.try_at(at, operation).await.unwrap_or_else(|error| panic!("{}: {error}", self.name))
+    }
+
+    async fn step(&self, at: Millis, step: Step) -> Reading {
+        self.at(at, Operation::of_steps([step])).await.readings[0]
+    }
+
+    async fn command(&self, at: Millis, command: Command) -> Reply {
+        self.at(at, Operation::of_command(command)).await.into_reply()
+    }
+
+    async fn remaining(&self, at: Millis, step: &Step) -> i64 {
+        step.rule.remaining(&self.step(at, step.follow_up(Verb::Peek, 1, 0)).await.usage)
+    }
+
+    fn cli(&self, words: &[&str]) -> String {
+        self.redis.as_ref().unwrap().nodes[0].cli(words)
+    }
+}
+
+fn take(subject: &str, rule: &Rule, cost: i64) -> Step {
+    Step::new(Verb::Take, Key::new("test", subject, rule.algorithm.name()), rule.clone(), cost)
+}

@@ -1,0 +1,158 @@
+//! Each algorithm as a timeline: instant, cost, expected verdict.
+
+use jiff::tz::TimeZone;
+
+use self::Expect::*;
+use super::*;
+use crate::algorithm::{Calendar, CalendarUnit, DAY, HOUR, MAX_AMOUNT, MAX_WINDOW, Wait};
+
+#[derive(Debug, PartialEq)]
+enum Expect {
+    /// Remaining, and the time to reset.
+    Admit(i64, Millis),
+    Later(Millis),
+    Never,
+}
+
+async fn check(rule: Rule, timeline: &[(Millis, i64, Expect)]) {
+    for bench in Bench::both().await {
+        for (at, cost, expected) in timeline {
+            let Reading { fits, usage } = bench.step(*at, take("k", &rule, *cost)).await;
+            let found = match rule.wait(&usage, *cost) {
+                _ if fits => Admit(rule.remaining(&usage), rule.reset(&usage)),
+                Wait::For(wait) => Later(wait),
+                Wait::Never => Never,
+            };
+            assert_eq!(&found, expected, "{} at {at}", bench.name);
+        }
+    }
+}
+
+#[tokio::test]
+async fn fixed_window_opens_at_the_first_admitted_request() {
+    let timeline = [
+        (100, 4, Never),
+        (300, 2, Admit(1, 1000)),
+        (800, 2, Later(500)),
+        (800, 1, Admit(0, 500)),
+        (1299, 1, Later(1)),
+        (1300, 3, Admit(0, 1000)),
+        // The clock steps back, and the key's does not.
+        (200, 1, Later(1000)),
+    ];
+    check(Rule::new(Algorithm::FixedWindow, 3, 1000), &timeline).await;
+}
+
+#[tokio::test]
+async fn a_calendar_window_follows_its_zone() {
+    let istanbul = Calendar::new(TimeZone::get("Europe/Istanbul").unwrap(), CalendarUnit::Day);
+    let timeline = [(HOUR, 1, Admit(0, 20 * HOUR)), (21 * HOUR - 1, 1, Later(1)), (21 * HOUR, 1, Admit(0, DAY))];
+    check(Rule::by_calendar(1, istanbul), &timeline).await;
+}
+
+#[tokio::test]
+async fn sliding_log_is_exact() {
+    let timeline = [
+        (0, 2, Admit(3, 1000)),
+        (400, 2, Admit(1, 1000)),
+        (500, 1, Admit(0, 1000)),
+        (600, 2, Later(400)),
+        (600, 3, Later(800)),
+        (999, 1, Later(1)),
+        (1000, 2, Admit(0, 1000)),
+        (1000, 6, Never),
+        (2000, 5, Admit(0, 1000)),
+    ];
+    check(Rule::new(Algorithm::SlidingLog, 5, 1000), &timeline).await;
+}
+
+#[tokio::test]
+async fn sliding_counter_weighs_the_previous_window() {
+    let timeline = [
+        (30_000, 100, Admit(0, 89_401)),
+        (59_999, 1, Later(2)),
+        // A tenth of 100 is 10, where floating point makes it 9.
+        (114_000, 91, Later(1)),
+        (114_000, 90, Admit(0, 65_334)),
+        (240_000, 100, Admit(0, 119_401)),
+    ];
+    check(Rule::new(Algorithm::SlidingCounter, 100, 60_000), &timeline).await;
+}
+
+#[tokio::test]
+async fn token_bucket_loses_no_fraction() {
+    let timeline = [
+        (0, 2, Admit(0, 667)),
+        (333, 1, Later(1)),
+        (334, 1, Admit(0, 666)),
+        (666, 1, Later(1)),
+        (667, 1, Admit(0, 667)),
+        (1000, 1, Admit(0, 667)),
+        (1000, 3, Never),
+        (9000, 1, Admit(1, 334)),
+    ];
+    check(Rule::bucket(3, 1000, 2), &timeline).await;
+}
+
+#[tokio::test]
+async fn the_largest_limits_are_exact() {
+    let third = MAX_WINDOW / 3;
+    let timeline = [
+        (0, MAX_AMOUNT, Admit(0, MAX_WINDOW)),
+        (third, 333_333_333_334, Later(1)),
+        (third, 333_333_333_333, Admit(0, MAX_WINDOW)),
+    ];
+    check(Rule::bucket(MAX_AMOUNT, MAX_WINDOW, MAX_AMOUNT), &timeline).await;
+}
+
+#[tokio::test]
+async fn a_refusal_spends_nothing_elsewhere() {
+    for bench in Bench::all().await {
+        for algorithm in RATES {
+            let (wide, narrow) =
+                (take("wide", &Rule::new(algorithm, 10, DAY), 1), take("narrow", &Rule::new(algorithm, 2, DAY), 1));
+            let trial = Step { verb: Verb::Shadow, ..take("trial", &Rule::new(algorithm, 5, DAY), 1) };
+            for attempt in 0..5 {
+                let outcome = bench.at(0, Operation::of_steps([wide.clone(), narrow.clone(), trial.clone()])).await;
+                assert_eq!(outcome.applied, attempt < 2, "{} {algorithm:?}", bench.name);
+            }
+            assert_eq!(
+                (bench.remaining(0, &wide).await, bench.remaining(0, &trial).await),
+                (8, 3),
+                "{} {algorithm:?}",
+                bench.name
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_refund_goes_only_to_its_own_window() {
+    for bench in Bench::both().await {
+        for algorithm in RATES {
+            let step = take("k", &Rule::new(algorithm, 4, 1000), 2);
+            let prompt = bench.step(0, step.clone()).await.usage.ends;
+            bench.step(10, step.follow_up(Verb::Refund, 2, prompt)).await;
+            assert_eq!(bench.remaining(10, &step).await, 4, "{} {algorithm:?}", bench.name);
+
+            let late = bench.step(20, step.clone()).await.usage.ends;
+            assert!(bench.step(2500, Step { cost: 4, ..step.clone() }).await.fits);
+            bench.step(2501, step.follow_up(Verb::Refund, 2, late)).await;
+            assert_eq!(bench.remaining(2501, &step).await, 0, "{} {algorithm:?}", bench.name);
+        }
+    }
+}
+
+#[tokio::test]
+async fn usage_is_kept_when_the_amount_changes_and_a_debt_is_repaid_in_time() {
+    for bench in Bench::both().await {
+        for algorithm in RATES {
+            let of = |amount| take("k", &Rule::new(algorithm, amount, HOUR), 10);
+            bench.step(0, of(10)).await;
+            assert_eq!((bench.remaining(1, &of(25)).await, bench.remaining(1, &of(5)).await), (15, 0), "{algorithm:?}");
+            bench.step(1, of(10).follow_up(Verb::Force, 10, 0)).await;
+            assert_eq!(bench.remaining(2, &of(25)).await, 5, "{} {algorithm:?}", bench.name);
+            assert_eq!(bench.remaining(2 * HOUR, &of(10)).await, 10, "{} {algorithm:?}", bench.name);
+        }
+    }
+}
