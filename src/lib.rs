@@ -13,6 +13,7 @@ mod http_client;
 mod identity;
 mod layer;
 mod limiter;
+mod monitor;
 mod overload;
 mod policy;
 #[cfg(feature = "gateway")]

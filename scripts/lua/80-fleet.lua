@@ -1,6 +1,16 @@
 -- What gateways tell each other apart from decisions.
 --   roster {queues} names   notes that these queues are in use, and replies with all that were
 --                           within a day, so that a queue outlives its policy. Key: a sorted set.
+--   add_to_board {counts, seen} entries capacity ends
+--                           adds {member, count, time, ...} to a ranking of top clients, then drops
+--                           the lowest of the others. Keys: a sorted set and a hash.
+--   read_boards {counts, seen, ...} most
+--                           replies {{member, count, ...}, {time, ...}} for each board in use.
+--   attend {gateways} id kept
+--                           notes that a gateway is alive, and replies with the number of live ones
+--                           whose ids sort before its own. Key: a sorted set.
+--   raise_flag {flag} kept  sets or renews a flag, and replies 1 if it was not set.
+--   lower_flag {flag}
 
 builders.fleet = function()
   local commands = {}
@@ -10,6 +20,60 @@ builders.fleet = function()
     local all = read('ZRANGE', names[1], 0, -1)
     if #all > #in_use then write('ZREMRANGEBYSCORE', names[1], '-inf', now - DAY) end
     return all
+  end
+
+  function commands.add_to_board(names, entries, capacity, ends)
+    if ends <= now then return end
+    local counts, seen, added, members, times = names[1], names[2], {}, {}, {}
+    for i = 1, #entries, 3 do members[#members + 1] = entries[i] end
+    local earlier = read('HMGET', seen, unpack(members))
+    for i, member in ipairs(members) do
+      write('ZINCRBY', counts, digits(entries[3 * i - 1]), member)
+      added[member] = true
+      times[2 * i - 1], times[2 * i] = member, digits(math.max(entries[3 * i], tonumber(earlier[i]) or 0))
+    end
+    write('PEXPIRE', counts, digits(ends - now + ttl_slack))
+    write('HSET', seen, unpack(times))
+    write('PEXPIRE', seen, digits(ends - now + ttl_slack))
+
+    local excess, dropped = read('ZCARD', counts) - capacity, {}
+    if excess <= 0 then return end
+    for _, member in ipairs(read('ZRANGE', counts, 0, excess + #members - 1)) do
+      if #dropped < excess and not added[member] then dropped[#dropped + 1] = member end
+    end
+    write('ZREM', counts, unpack(dropped))
+    write('HDEL', seen, unpack(dropped))
+  end
+
+  function commands.read_boards(names, most)
+    local boards = {}
+    for i = 1, #names, 2 do
+      local best, members = read('ZREVRANGE', names[i], 0, most - 1, 'WITHSCORES'), {}
+      for j = 1, #best, 2 do members[#members + 1] = best[j] end
+      if #members > 0 then boards[#boards + 1] = { best, read('HMGET', names[i + 1], unpack(members)) } end
+    end
+    return boards
+  end
+
+  function commands.attend(names, id, kept)
+    write('ZADD', names[1], digits(now), id)
+    write('ZREMRANGEBYSCORE', names[1], '-inf', digits(now - kept))
+    write('PEXPIRE', names[1], digits(kept + ttl_slack))
+    local seniors = 0
+    for _, other in ipairs(read('ZRANGE', names[1], 0, -1)) do
+      if other < id then seniors = seniors + 1 end
+    end
+    return seniors
+  end
+
+  function commands.raise_flag(names, kept)
+    local was_set = read('EXISTS', names[1])
+    write('SET', names[1], VERSION, 'PX', digits(kept + ttl_slack))
+    return 1 - was_set
+  end
+
+  function commands.lower_flag(names)
+    write('DEL', names[1])
   end
 
   return { commands = commands }

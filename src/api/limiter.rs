@@ -9,6 +9,7 @@ use super::Error;
 use crate::{
     config::{Config, ConfigError},
     limiter::{Case, Engine, Ruling},
+    monitor::Top,
     overload::{Courier, DelayLines, Destination, Queues},
     store::Store,
     telemetry::{Metrics, RequestOutcome},
@@ -19,6 +20,7 @@ struct Shared {
     delay_lines: Arc<DelayLines>,
     queues: Arc<Queues>,
     courier: Mutex<Option<Courier>>,
+    top: Arc<Top>,
 }
 
 /// Decides requests against a [`Config`]. Clones are cheap, and share everything.
@@ -39,7 +41,10 @@ impl Limiter {
         let metrics = Arc::new(Metrics::new());
         let store = Store::open(&config.store, &metrics).await.map_err(|error| Error::Store(error.to_string()))?;
         let engine = Engine::start(config, store, metrics).await?;
+        #[cfg(feature = "http-client")]
+        tokio::spawn(crate::monitor::watch_for_alerts(Arc::downgrade(&engine)));
         Ok(Self(Arc::new(Shared {
+            top: Top::start(&engine),
             engine,
             delay_lines: Arc::default(),
             queues: Arc::default(),
@@ -73,7 +78,7 @@ impl Limiter {
         if let Some(courier) = courier {
             courier.stop(self.config().proxy.drain_timeout).await;
         }
-        self.engine().store.flush().await;
+        tokio::join!(self.engine().store.flush(), self.0.top.publish(self.engine()));
     }
 
     pub(crate) fn engine(&self) -> &Arc<Engine> {
@@ -94,6 +99,11 @@ impl Limiter {
 
     pub(crate) fn queues(&self) -> &Queues {
         &self.0.queues
+    }
+
+    #[cfg(feature = "gateway")]
+    pub(crate) fn top(&self) -> &Top {
+        &self.0.top
     }
 
     pub(crate) fn start_courier(&self, destination: Destination) {
@@ -124,6 +134,7 @@ impl Limiter {
     pub(crate) fn record(&self, case: &Case, ruling: &Ruling, outcome: RequestOutcome) {
         self.telemetry().requests(outcome).inc();
         self.engine().tally(case, ruling, outcome);
+        self.0.top.record(case, ruling, outcome);
     }
 }
 

@@ -51,6 +51,11 @@ impl Subject {
         if values.next().is_some() { Err(wrong_count()) } else { Ok(subject) }
     }
 
+    #[cfg(feature = "gateway")]
+    pub(crate) fn from_stored(text: &str) -> Self {
+        Self(text.into())
+    }
+
     pub(crate) fn as_str(&self) -> &str {
         &self.0
     }

@@ -1,0 +1,128 @@
+//! Tells a webhook of many bans, a Redis that is filling up, and an outage.
+
+mod alarm;
+mod webhook;
+
+use std::{sync::Weak, time::Duration};
+
+use tokio::time::Instant;
+
+use self::{
+    alarm::{Alarm, Fleet},
+    webhook::Alert,
+};
+use crate::{
+    config::AlertsConfig,
+    limiter::Engine,
+    store::{Key, NodeReport},
+};
+
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+const INSPECT_EVERY: Duration = Duration::from_secs(2);
+/// Anything shorter is a reconnection.
+const SHORTEST_OUTAGE: Duration = Duration::from_millis(1500);
+/// Memory hovers, so it must fall to this share of its threshold before it can cross again.
+const MEMORY_REARMS_AT: f64 = 0.95;
+
+/// Runs until the engine is dropped, by whichever configuration is in force.
+pub(crate) async fn watch_for_alerts(engine: Weak<Engine>) {
+    let mut watch = None;
+    while let Some(engine) = engine.upgrade() {
+        match &engine.config().alerts {
+            Some(config) => watch.get_or_insert_with(|| Watch::new(&engine)).check(&engine, config).await,
+            None => watch = None,
+        }
+        drop(engine);
+        tokio::time::sleep(CHECK_EVERY).await;
+    }
+}
+
+struct Watch {
+    fleet: Fleet,
+    bans: Alarm,
+    memory: Alarm,
+    outage: Alarm,
+    down_since: Option<Instant>,
+    next_inspection: Instant,
+}
+
+impl Watch {
+    fn new(engine: &Engine) -> Self {
+        let (fleet, quiet) = (Fleet::new(engine.store.now()), Alarm::Quiet);
+        Self { fleet, bans: quiet, memory: quiet, outage: quiet, down_since: None, next_inspection: Instant::now() }
+    }
+
+    async fn check(&mut self, engine: &Engine, config: &AlertsConfig) {
+        self.fleet.attend(&engine.store).await;
+        let alerts = [
+            self.check_outage(engine).await,
+            self.check_bans(engine, config.bans_over).await,
+            self.check_memory(engine, config.store_memory_over).await,
+        ];
+        for alert in alerts.into_iter().flatten() {
+            tokio::spawn(webhook::post(config.webhook.clone(), alert));
+        }
+    }
+
+    async fn check_outage(&mut self, engine: &Engine) -> Option<Alert> {
+        self.down_since = (!engine.store.is_up()).then(|| self.down_since.unwrap_or_else(Instant::now));
+        let lasted = self.down_since.map_or(Duration::ZERO, |since| since.elapsed());
+        let is_over = if self.down_since.is_some() { (lasted >= SHORTEST_OUTAGE).then_some(true) } else { Some(false) };
+        if !self.outage.update(is_over, flag(engine, "store_down"), &self.fleet, &engine.store).await {
+            return None;
+        }
+        let nodes = engine.store.inspect().await;
+        let failed = nodes.iter().find(|node| !node.up);
+        let place = failed.map(|node| format!(" at {}", node.address)).unwrap_or_default();
+        let cause = failed.and_then(|node| node.error.as_ref()).map(|error| format!(" ({error})")).unwrap_or_default();
+        let seconds = lasted.as_secs();
+        let text = format!(
+            "weirgate: Redis{place} has been down for {seconds} s{cause}. Requests follow store.on_failure until it is back."
+        );
+        Some(Alert { text, alert: "store_down", value: seconds.into() })
+    }
+
+    async fn check_bans(&mut self, engine: &Engine, most: u64) -> Option<Alert> {
+        let bans = engine.control.bans.len() as u64;
+        let flag = flag(engine, &format!("bans_over:{most}"));
+        self.bans.update(Some(bans > most), flag, &self.fleet, &engine.store).await.then(|| Alert {
+            text: format!("weirgate: the number of bans in force is {bans}, over the threshold of {most}."),
+            alert: "bans_over",
+            value: bans.into(),
+        })
+    }
+
+    async fn check_memory(&mut self, engine: &Engine, most: f64) -> Option<Alert> {
+        if Instant::now() < self.next_inspection {
+            return None;
+        }
+        self.next_inspection = Instant::now() + INSPECT_EVERY;
+        let nodes = engine.store.inspect().await;
+        let shares = nodes.iter().filter_map(|node| Some((node, share_of_memory(node)?)));
+        let (fullest, share) = shares.max_by(|(_, one), (_, other)| one.total_cmp(other))?;
+        let is_clear = share <= most * MEMORY_REARMS_AT && nodes.iter().all(|node| node.used_memory.is_some());
+        let is_over = if is_clear { Some(false) } else { (share > most).then_some(true) };
+        let flag = flag(engine, &format!("store_memory_over:{most}"));
+        self.memory.update(is_over, flag, &self.fleet, &engine.store).await.then(|| Alert {
+            text: format!(
+                "weirgate: Redis at {} uses {:.0}% of its maxmemory, over the threshold of {:.0}%.",
+                fullest.address,
+                share * 100.0,
+                most * 100.0
+            ),
+            alert: "store_memory_over",
+            value: share.into(),
+        })
+    }
+}
+
+/// A flag's name holds its threshold, so that gateways that disagree mid-rollout leave each other's alone.
+fn flag(engine: &Engine, name: &str) -> Key {
+    Key::control(engine.store.prefix(), &format!("alert:{name}"))
+}
+
+/// Nothing for a node that did not answer, and 0 for one without a limit.
+fn share_of_memory(node: &NodeReport) -> Option<f64> {
+    let used = node.used_memory? as f64;
+    Some(node.max_memory.map_or(0.0, |most| used / most as f64))
+}
