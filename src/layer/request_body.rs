@@ -66,7 +66,7 @@ impl<B> RequestBody<B> {
     }
 }
 
-impl<B: Body<Data = Bytes>> RequestBody<B> {
+impl<B: Body<Data = Bytes, Error: Into<BoxError>>> RequestBody<B> {
     pub(super) async fn buffer(&mut self, config: &Config) -> Result<(), (Problem, RequestOutcome)> {
         let Some(stream) = self.stream.take() else { return Ok(()) };
         let invalid = |status: StatusCode, detail: String| (Problem::new(status, detail), RequestOutcome::Invalid);
@@ -76,18 +76,18 @@ impl<B: Body<Data = Bytes>> RequestBody<B> {
         if stream.size_hint().lower() > most as u64 {
             return Err(too_large());
         }
+        let stalled = || invalid(StatusCode::REQUEST_TIMEOUT, "The body stalled for longer than idle_timeout.".into());
         let (mut stream, mut data, mut trailers) = (pin!(stream), Counted::default(), None);
         loop {
             let frame = match tokio::time::timeout(config.proxy.idle_timeout, stream.frame()).await {
                 Ok(Some(Ok(frame))) => frame,
                 Ok(None) => break,
-                Ok(Some(Err(_))) => return Err(invalid(StatusCode::BAD_REQUEST, "The body broke off.".into())),
-                Err(_) => {
-                    return Err(invalid(
-                        StatusCode::REQUEST_TIMEOUT,
-                        "The body stalled for longer than idle_timeout.".into(),
-                    ));
-                }
+                // The server may have a timeout of its own, as the gateway does.
+                Ok(Some(Err(error))) => match error.into().downcast_ref().map(std::io::Error::kind) {
+                    Some(std::io::ErrorKind::TimedOut) => return Err(stalled()),
+                    _ => return Err(invalid(StatusCode::BAD_REQUEST, "The body broke off.".into())),
+                },
+                Err(_) => return Err(stalled()),
             };
             match frame.into_data() {
                 Ok(more) if data.0.len() + more.len() > most => return Err(too_large()),

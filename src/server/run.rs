@@ -1,9 +1,9 @@
 //! The life of the gateway: bind, start, serve, drain.
 
-use std::{convert::Infallible, future::pending, io, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, future::pending, io, net::SocketAddr, pin::pin, sync::Arc};
 
 use arc_swap::ArcSwap;
-use futures_util::future::join_all;
+use futures_util::future::{FusedFuture, FutureExt, join_all};
 use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     time::{sleep, timeout},
@@ -116,8 +116,7 @@ impl Server {
                 never = serve(forward_auth.as_ref(), decisions, &gateway) => match never {},
             }
             let connections: Vec<_> = proxy.into_iter().chain(forward_auth).map(Listener::close).collect();
-            drain(&connections, gateway.limiter().config().proxy.drain_timeout, &mut stop).await;
-            gateway.limiter().shutdown().await;
+            drain(&connections, gateway.limiter(), &mut stop).await;
         };
         // The admin listener outlasts the others, so that a drain can be watched.
         tokio::select! {
@@ -155,18 +154,32 @@ async fn until_told_to_stop(gateway: &Gateway, stop: &mut StopSignals) {
     }
 }
 
-async fn drain(connections: &[Connections], patience: Duration, stop: &mut StopSignals) {
+/// Clients and queued deliveries share one `proxy.drain_timeout`.
+async fn drain(connections: &[Connections], limiter: &Limiter, stop: &mut StopSignals) {
     let end_all = |phase| join_all(connections.iter().map(move |connections| connections.end(phase)));
+    let config = limiter.config();
+    let mut out_of_time = pin!(timeout(config.proxy.drain_timeout, stop.next()).fuse());
     tokio::select! {
-        drained = timeout(patience, end_all(Phase::Draining)) => if drained.is_ok() {
-            return;
-        },
-        () = stop.next() => {}
+        biased;
+        _ = end_all(Phase::Draining) => {}
+        _ = out_of_time.as_mut() => {
+            let open: usize = connections.iter().map(Connections::count).sum();
+            tracing::warn!(open, "closing connections that have not finished");
+            // Done before the limiter stops, so that their leases are given back.
+            end_all(Phase::Closed).await;
+        }
     }
-    let open: usize = connections.iter().map(Connections::count).sum();
-    tracing::warn!(open, "closing connections that have not finished");
-    // Done before the limiter stops, so that their leases are given back.
-    end_all(Phase::Closed).await;
+    let last_call = async {
+        if !out_of_time.is_terminated() {
+            let _ = out_of_time.await;
+        }
+        // Time enough for the refunds and releases that are still owed.
+        sleep(config.store.timeout * 2).await;
+    };
+    tokio::select! {
+        () = limiter.shutdown() => {}
+        () = last_call => tracing::warn!("leaving queued deliveries unfinished"),
+    }
 }
 
 struct StopSignals {

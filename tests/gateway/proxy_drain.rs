@@ -38,6 +38,22 @@ async fn a_delayed_request_gets_its_turn() {
 }
 
 #[tokio::test]
+async fn a_second_signal_does_not_wait_for_a_queued_delivery() {
+    let policy = "[[policy]]\nname = 'sale'\nalgorithm = 'token-bucket'\nrate = '1/2s'\non_limit = 'queue'";
+    let (mut gateway, upstream) = before_echo(&format!("[proxy]\ndrain_timeout = '1h'\n{policy}")).await;
+    assert_eq!(gateway.post("/").await.status, 200);
+    assert_eq!(gateway.post("/").header("x-hold", "1").body("order").await.status, 202);
+    let delivered = &upstream.wait_for(2).await[1];
+    assert_eq!((&*delivered.body, delivered.header("x-forwarded-for")), (&b"order"[..], Some("127.0.0.1")));
+
+    gateway.signal("TERM");
+    eventually("the listener closes", async || !gateway.port.is_listening()).await;
+    assert_eq!(gateway.exit_status(), None);
+    gateway.signal("TERM");
+    assert!(gateway.exited().await.success());
+}
+
+#[tokio::test]
 async fn during_drain_delay_it_is_not_ready_but_still_serves() {
     let (mut gateway, _upstream) = before_echo("[proxy]\ndrain_delay = '1h'").await;
     gateway.signal("TERM");

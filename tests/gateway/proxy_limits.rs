@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use http::Request;
+use hyper::client::conn::http2;
+use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::{io::AsyncWriteExt, time::timeout};
 
 use crate::{
@@ -25,7 +28,7 @@ async fn an_oversized_head_is_refused_with_the_limit_named() {
     assert_eq!(gateway.metric("weirgate_requests_total", &[("outcome", "invalid")]).await, 2.0);
 
     let just_inside = gateway.get(&format!("/{}", "a".repeat(16 * 1024 - 1)));
-    let just_inside = (0..500).fold(just_inside, |call, n| call.header(&format!("x-{n}"), "a".repeat(120)));
+    let just_inside = (0..255).fold(just_inside, |call, n| call.header(&format!("x-{n}"), "a".repeat(240)));
     assert_eq!(just_inside.await.status, 200);
 }
 
@@ -83,10 +86,31 @@ async fn a_client_that_is_idle_or_stalls_sending_is_closed() {
 }
 
 #[tokio::test]
+async fn a_body_that_stalls_while_a_policy_reads_it_is_408_too() {
+    let policy = "[[policy]]\nname = 'by-body'\nrate = '100/h'\nkey = 'json:id'";
+    let (gateway, _upstream) = before_echo(&format!("{IMPATIENT}\n{policy}")).await;
+    let mut client = Wire::open(gateway.port.address(), "PUT / HTTP/1.1\nHost: x\nContent-Length: 2\n\n{").await;
+    assert!(client.read_to_end().await.unwrap().starts_with("HTTP/1.1 408"));
+}
+
+#[tokio::test]
+async fn an_http2_client_that_grants_no_more_window_is_closed() {
+    let (gateway, upstream) = before_raw(IMPATIENT).await;
+    let stream = TokioIo::new(Wire::open(gateway.port.address(), "").await.stream);
+    let (mut sender, connection) = http2::handshake(TokioExecutor::new(), stream).await.unwrap();
+    tokio::spawn(connection);
+    let _never_read = sender.send_request(Request::get("http://x/").body(String::new()).unwrap());
+    send_until_cut_off(upstream.accept().await).await;
+}
+
+#[tokio::test]
 async fn a_client_that_stops_reading_holds_the_upstream_back_and_is_then_closed() {
     let (gateway, upstream) = before_raw(IMPATIENT).await;
     let _client = Wire::open(gateway.port.address(), GET).await;
-    let mut server = upstream.accept().await;
+    send_until_cut_off(upstream.accept().await).await;
+}
+
+async fn send_until_cut_off(mut server: Wire) {
     server.read_head().await;
     server.send("HTTP/1.1 200 OK\nContent-Length: 1073741824\n\n").await;
     let (mebibyte, mut sent) = (vec![0; 1 << 20], 0);

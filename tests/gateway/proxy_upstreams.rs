@@ -3,9 +3,10 @@
 use std::collections::HashSet;
 
 use http::Version;
+use tokio::io::AsyncReadExt;
 
 use crate::{
-    harness::{Gateway, Port, RawUpstream, Upstream, Wire, eventually},
+    harness::{Gateway, Port, RawUpstream, Upstream, Wire, eventually, patiently},
     proxy::{AMPLE, before_echo, before_raw},
 };
 
@@ -57,6 +58,31 @@ async fn a_request_that_reached_nobody_is_502_and_is_given_back() {
     gateway.logs(&down.to_string()).await;
     eventually("the charges are given back", async || gateway.get("/").await.remaining() >= 4).await;
     assert_eq!(gateway.metric("weirgate_requests_total", &[("outcome", "rejected")]).await, 0.0);
+}
+
+#[tokio::test]
+async fn a_browser_can_read_a_502() {
+    let down = Port::claim();
+    let toml = format!("upstream = 'http://{down}'\n[cors]\norigins = 'https://app.example'\n{AMPLE}");
+    let gateway = Gateway::prepare().start(&toml).await;
+    let reply = gateway.get("/").header("origin", "https://app.example").await;
+    assert_eq!((reply.status, reply.header("access-control-allow-origin")), (502, Some("https://app.example")));
+}
+
+#[tokio::test]
+async fn an_upstream_that_stops_reading_an_upload_is_504() {
+    let (gateway, _never_reads) = before_raw("[proxy]\nresponse_timeout = '500ms'").await;
+    let mut client =
+        Wire::open(gateway.port.address(), "PUT / HTTP/1.1\nHost: x\nContent-Length: 1073741824\n\n").await;
+    let (mut reader, mut writer) = client.stream.split();
+    let mut status = [0; 12];
+    let mut endless = tokio::io::repeat(0);
+    tokio::select! {
+        biased;
+        read = patiently("the answer", reader.read_exact(&mut status)) => drop(read.unwrap()),
+        sent = tokio::io::copy(&mut endless, &mut writer) => panic!("cut off without an answer: {sent:?}"),
+    }
+    assert_eq!(&status, b"HTTP/1.1 504");
 }
 
 #[tokio::test]
