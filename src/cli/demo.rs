@@ -19,7 +19,6 @@ use super::{
     Failure,
     serve::{self, USUAL_ADMIN_PORT, reserve_loopback},
 };
-use crate::server::ConfigSource;
 
 const POLICIES: &str = include_str!("demo.toml");
 const USUAL_PORT: u16 = 8080;
@@ -36,9 +35,13 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
     let upstream = api.local_addr()?;
     tokio::spawn(serve_sample_api(api));
 
-    let (listen, admin) = choose_addresses(args.listen)?;
-    let config = format!("listen = '{listen}'\nupstream = 'http://{upstream}'\nadmin.listen = '{admin}'\n{POLICIES}");
-    let server = serve::start(ConfigSource::Text(config)).await?;
+    let server = serve::start_on_free_ports(|| {
+        let (listen, admin) = choose_addresses(args.listen)?;
+        Ok(format!("listen = '{listen}'\nupstream = 'http://{upstream}'\nadmin.listen = '{admin}'\n{POLICIES}"))
+    })
+    .await?;
+    let config = server.gateway().limiter().config();
+    let (listen, admin) = (config.listen, config.admin.listen);
     io::stdout().write_all(tour(listen, admin).as_bytes())?;
     serve::serve(server).await
 }

@@ -11,7 +11,7 @@ use toml::Value;
 use super::Failure;
 use crate::{
     admin,
-    server::{ConfigSource, Server},
+    server::{ConfigSource, ServeError, Server},
 };
 
 pub(super) const USUAL_ADMIN_PORT: u16 = 8081;
@@ -39,15 +39,23 @@ pub(super) struct Args {
 }
 
 pub(super) async fn run(args: Args) -> Result<(), Failure> {
-    let source = match args.config.clone() {
-        Some(path) => ConfigSource::File(path),
-        None => ConfigSource::Text(args.into_toml()?),
+    let server = match args.config.clone() {
+        Some(path) => Server::start(ConfigSource::File(path), admin::starting_router()).await?,
+        None => start_on_free_ports(|| args.to_toml()).await?,
     };
-    serve(start(source).await?).await
+    serve(server).await
 }
 
-pub(super) async fn start(source: ConfigSource) -> Result<Server, Failure> {
-    Ok(Server::start(source, admin::starting_router()).await?)
+/// `configure` picks ports that are free. Another gateway starting at that moment may take one first, so it may be
+/// asked again.
+pub(super) async fn start_on_free_ports(configure: impl Fn() -> io::Result<String>) -> Result<Server, Failure> {
+    let mut tries_left = 3;
+    loop {
+        match Server::start(ConfigSource::Text(configure()?), admin::starting_router()).await {
+            Err(ServeError::Listen { .. }) if tries_left > 0 => tries_left -= 1,
+            started => return Ok(started?),
+        }
+    }
 }
 
 pub(super) async fn serve(server: Server) -> Result<(), Failure> {
@@ -57,17 +65,17 @@ pub(super) async fn serve(server: Server) -> Result<(), Failure> {
 
 impl Args {
     /// The file that the flags stand for, so that they are checked in the same way.
-    fn into_toml(self) -> io::Result<String> {
+    fn to_toml(&self) -> io::Result<String> {
         // No flag moves the admin listener, so it must give way to a second gateway, or to `--listen`.
         let taken = self.listen.as_ref().is_some_and(|listen| listen.ends_with(&format!(":{USUAL_ADMIN_PORT}")));
         let admin = reserve_loopback(if taken { 0 } else { USUAL_ADMIN_PORT })?.local_addr()?;
         let lines = [
-            ("listen", self.listen),
-            ("upstream", self.upstream),
-            ("store.url", self.redis),
+            ("listen", self.listen.clone()),
+            ("upstream", self.upstream.clone()),
+            ("store.url", self.redis.clone()),
             ("admin.listen", Some(admin.to_string())),
             ("[[policy]]\nname", Some("default".to_owned())),
-            ("rate", self.rate),
+            ("rate", self.rate.clone()),
         ];
         Ok(lines.into_iter().filter_map(|(key, value)| Some(format!("{key} = {}\n", Value::String(value?)))).collect())
     }

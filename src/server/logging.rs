@@ -29,7 +29,9 @@ pub(super) fn start(config: &LogConfig) {
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
     let subscriber = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(false);
     // Reporting a failed write would panic if standard error is a closed pipe.
-    subscriber.log_internal_errors(false).event_format(format).init();
+    let subscriber = subscriber.log_internal_errors(false).event_format(format);
+    // It is there already if this is a second attempt to start.
+    let _ = subscriber.try_init();
 }
 
 pub(super) fn set_format(config: &LogConfig) {

@@ -78,11 +78,12 @@ impl Server {
         let bind = |key, address, role| {
             Listener::bind(address, role, settings.clone()).map_err(|error| ServeError::Listen { key, address, error })
         };
+        // First, so that no client is let in by a start that then fails on this address.
+        let admin = bind("admin.listen", config.admin.listen, Role::Admin)?;
         let proxies = !config.upstream.is_empty() || !config.routes.is_empty();
         let proxy = proxies.then(|| bind("listen", config.listen, Role::Proxy)).transpose()?;
         let forward_auth =
             config.forward_auth.map(|address| bind("forward_auth.listen", address, Role::ForwardAuth)).transpose()?;
-        let admin = bind("admin.listen", config.admin.listen, Role::Admin)?;
 
         let limiter = tokio::select! {
             limiter = Limiter::start(config) => limiter?,

@@ -47,9 +47,12 @@ async fn check_and_serve_refuse_the_same_files_with_status_2() {
 
 #[tokio::test]
 async fn an_address_in_use_is_named() {
-    let taken = Upstream::start().await;
-    let (status, text) =
-        run("serve", &format!("listen = '{}'\nupstream = 'http://app.example'\n{AMPLE}", taken.port)).await;
+    let (taken, admin) = (Upstream::start().await, Port::claim());
+    let (status, text) = run(
+        "serve",
+        &format!("listen = '{}'\nadmin.listen = '{admin}'\nupstream = '{}'\n{AMPLE}", taken.port, taken.url()),
+    )
+    .await;
     assert!(status == Some(1) && text.contains(&format!("cannot listen on {}", taken.port)), "{status:?} {text}");
 }
 
@@ -64,6 +67,19 @@ async fn serve_needs_no_file() {
     let refused = weirgate().args(["serve", "--upstream", &upstream.url(), "--rate", "5/M"]).output().await.unwrap();
     assert_eq!(refused.status.code(), Some(2));
     assert!(String::from_utf8_lossy(&refused.stderr).contains("5/M"));
+}
+
+#[tokio::test]
+async fn gateways_without_a_file_can_start_at_the_same_moment() {
+    let (upstream, ports) = (Upstream::start().await, [(); 4].map(|()| Port::claim()));
+    let _gateways = ports.each_ref().map(|port| {
+        let flags = ["serve", "--upstream", &upstream.url(), "--rate", "100/s", "--listen", &port.to_string()];
+        weirgate().args(flags).stderr(Stdio::null()).spawn().unwrap()
+    });
+    for port in &ports {
+        let call = Call::new(port.address(), "GET", "/");
+        eventually("it serves", async || call.clone().try_send().await.is_ok_and(|reply| reply.status == 200)).await;
+    }
 }
 
 #[tokio::test]
