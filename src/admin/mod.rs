@@ -1,44 +1,77 @@
-//! The admin listener's routes.
+//! The admin listener: probes, metrics, the API under `/v1`, and the dashboard.
+
+mod bans;
+mod body;
+mod counter;
+mod error;
+mod guard;
+mod keys;
+mod openapi;
+mod probes;
+mod queues;
+mod reload;
+mod status;
+mod stock;
+mod usage;
+mod users;
 
 use axum::{
     Router,
-    extract::State,
-    http::{StatusCode, header},
-    middleware::map_response,
-    response::{IntoResponse, Response},
-    routing::get,
+    http::{HeaderValue, header},
+    middleware::{from_fn_with_state, map_response},
+    response::Response,
+    routing::{MethodRouter, delete, get, post},
 };
+use error::ApiError;
+use jiff::Timestamp;
 
-use crate::{response::Problem, server::Gateway};
+use crate::{algorithm::Millis, server::Gateway};
+
+/// Every route that the OpenAPI document describes.
+fn routes() -> Vec<(&'static str, MethodRouter<Gateway>)> {
+    vec![
+        ("/metrics", get(probes::metrics)),
+        ("/healthz", get(probes::alive)),
+        ("/readyz", get(probes::ready)),
+        ("/v1/status", get(status::read)),
+        ("/v1/openapi.json", get(openapi::read)),
+        ("/v1/bans", get(bans::list).delete(bans::lift_all)),
+        // The rest of the path, so that a CIDR's slash needs no escape.
+        ("/v1/bans/{kind}/{*id}", get(bans::read).put(bans::impose).delete(bans::lift)),
+        ("/v1/users/{id}", get(users::read).put(users::replace).patch(users::change).delete(users::remove)),
+        ("/v1/users/{id}/keys", post(keys::add)),
+        ("/v1/users/{id}/keys/{digest}", delete(keys::revoke)),
+        ("/v1/usage/{policy}", get(usage::read).delete(usage::reset)),
+        ("/v1/stock/{policy}", get(stock::read).put(stock::set).post(stock::top_up)),
+        ("/v1/queues", get(queues::list)),
+        ("/v1/reload", post(reload::reload)),
+    ]
+}
 
 pub(crate) fn router(gateway: Gateway) -> Router {
-    Router::new()
-        .route("/metrics", get(metrics))
-        .route("/healthz", get(alive))
-        .route("/readyz", get(ready))
+    let api = routes().into_iter().fold(Router::new(), |router, (path, methods)| router.route(path, methods));
+    api.fallback(async || ApiError::not_found("There is no such route; /v1/openapi.json lists them."))
+        .layer(from_fn_with_state(gateway.clone(), guard::check))
+        .layer(map_response(error::as_problem))
+        .layer(map_response(keep_from_caches))
         .with_state(gateway)
 }
 
 /// Serves while bans and users load. It keeps no connection, so that callers move on to [`router`].
 pub(crate) fn starting_router() -> Router {
     Router::new()
-        .route("/healthz", get(alive))
-        .fallback(async || unavailable("The gateway is starting."))
+        .route("/healthz", get(probes::alive))
+        .fallback(async || ApiError::unavailable("The gateway is starting."))
         .layer(map_response(async |response: Response| ([(header::CONNECTION, "close")], response)))
 }
 
-async fn metrics(State(gateway): State<Gateway>) -> impl IntoResponse {
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], gateway.limiter().metrics())
+async fn keep_from_caches(mut response: Response) -> Response {
+    let headers = response.headers_mut();
+    headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
 }
 
-async fn alive() -> &'static str {
-    "ok\n"
-}
-
-async fn ready(State(gateway): State<Gateway>) -> Response {
-    if gateway.is_draining() { unavailable("The gateway is draining.") } else { "ok\n".into_response() }
-}
-
-fn unavailable(detail: &'static str) -> Response {
-    Problem::new(StatusCode::SERVICE_UNAVAILABLE, detail).into_response(false).map(Into::into)
+fn rfc3339(time: Millis) -> String {
+    format!("{:.3}", Timestamp::from_millisecond(time).unwrap_or(Timestamp::MAX))
 }

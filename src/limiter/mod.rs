@@ -97,10 +97,6 @@ impl Engine {
         {
             return Vec::new();
         }
-        let nodes = self.store.inspect().await;
-        nodes
-            .iter()
-            .flat_map(|node| node.warnings.iter().map(|warning| format!("Redis at {}: {warning}", node.address)))
-            .collect()
+        self.store.inspect().await.into_iter().flat_map(|node| node.warnings).collect()
     }
 }

@@ -1,0 +1,264 @@
+//! `/v1/bans`.
+
+use axum::{
+    Json,
+    extract::{Path, Query, State},
+    http::StatusCode,
+};
+use futures_util::future::try_join_all;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::{
+    ApiError,
+    body::{Fields, check_name},
+    rfc3339,
+};
+use crate::{
+    algorithm::{Algorithm, Millis, Rule},
+    config::{parse_duration, parse_network},
+    control::Target,
+    limiter::Engine,
+    server::Gateway,
+    store::{Ban, Operation, Step, StoreError, Verb},
+};
+
+const USUAL_PAGE: usize = 1000;
+const LARGEST_PAGE: usize = 10_000;
+const LIFTED_AT_ONCE: usize = 64;
+const MAX_REASON: usize = 1024;
+
+#[derive(Serialize, ToSchema)]
+#[schema(as = Ban)]
+pub(super) struct BanView {
+    /// `ip` or `user`.
+    kind: String,
+    /// An address, a CIDR or a user's id.
+    id: String,
+    reason: String,
+    /// Null is forever.
+    #[schema(format = DateTime)]
+    until: Option<String>,
+    /// The policy that made it; null for an operator's.
+    policy: Option<String>,
+}
+
+impl BanView {
+    pub(super) fn new(target: &Target, ban: &Ban) -> Self {
+        let policy = (!ban.policy.is_empty()).then(|| ban.policy.to_string());
+        Self {
+            kind: target.kind().into(),
+            id: target.to_string(),
+            reason: policy.as_ref().map_or(ban.reason.to_string(), |policy| format!("refused too often by {policy}")),
+            until: (!ban.is_forever()).then(|| rfc3339(ban.ends)),
+            policy,
+        }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct BanPage {
+    bans: Vec<BanView>,
+    /// The next page's `after`; null on the last.
+    next: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct Paging {
+    /// From 1 to 10,000; 1,000 by default.
+    limit: Option<usize>,
+    /// The previous page's `next`.
+    after: Option<String>,
+    /// Only the bans that this policy made.
+    policy: Option<String>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub(super) struct MadeBy {
+    policy: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+pub(super) struct Whom {
+    /// `ip` or `user`.
+    kind: String,
+    /// An address, a CIDR or a user's id.
+    id: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewBan {
+    /// A duration, or `forever`, which is the default.
+    #[serde(rename = "for")]
+    length: Option<String>,
+    reason: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Lifted {
+    lifted: usize,
+}
+
+impl Whom {
+    /// A bare IPv6 address stands for the network that counts as that client.
+    fn target(&self, engine: &Engine) -> Result<Target, ApiError> {
+        match self.kind.as_str() {
+            "user" => check_name("id", &self.id).map(|()| Target::User(self.id.as_str().into())),
+            "ip" => match parse_network(&self.id).map_err(|reason| ApiError::invalid("id", reason))? {
+                network if self.id.contains('/') => Ok(Target::Network(network)),
+                address => Ok(Target::client(address.addr(), engine.config().client.ipv6_prefix)),
+            },
+            _ => Err(ApiError::invalid("kind", "a ban falls on an `ip` or a `user`")),
+        }
+    }
+
+    /// As [`Self::target`], but also finds a bare IPv6 address banned alone or by a policy's own prefix.
+    fn banned_target(&self, engine: &Engine) -> Result<Target, ApiError> {
+        let target = self.target(engine)?;
+        let Some(address) = self.id.parse().ok().filter(|_| self.kind == "ip") else { return Ok(target) };
+        let (config, now) = (engine.config(), engine.store.now());
+        let prefixes = config.policies.iter().map(|policy| policy.key.ipv6_prefix);
+        let prefixes = [128, config.client.ipv6_prefix].into_iter().chain(prefixes);
+        let mut targets = prefixes.map(|prefix| Target::client(address, prefix));
+        Ok(targets.find(|target| engine.control.bans.get(target, now).is_some()).unwrap_or(target))
+    }
+}
+
+/// List the bans in force, addresses first
+#[utoipa::path(get, path = "/v1/bans", params(Paging), responses((status = 200, description = "A page", body = BanPage)))]
+pub(super) async fn list(
+    State(gateway): State<Gateway>,
+    Query(query): Query<Paging>,
+) -> Result<Json<BanPage>, ApiError> {
+    let limit = query.limit.unwrap_or(USUAL_PAGE);
+    if !(1..=LARGEST_PAGE).contains(&limit) {
+        return Err(ApiError::invalid("limit", format_args!("a page holds from 1 to {LARGEST_PAGE} bans")));
+    }
+    let cursor = |text| Target::from_stored(text).ok_or_else(|| ApiError::invalid("after", "give a page's `next`"));
+    let after = query.after.as_deref().map(cursor).transpose()?;
+    let mut bans = find(gateway.limiter().engine(), after, query.policy.as_deref(), limit + 1).await;
+    let next = (bans.len() > limit).then(|| bans[limit - 1].0.stored().into());
+    bans.truncate(limit);
+    Ok(Json(BanPage { bans: bans.iter().map(|(target, ban)| BanView::new(target, ban)).collect(), next }))
+}
+
+/// Show one ban
+#[utoipa::path(get, path = "/v1/bans/{kind}/{id}", params(Whom), responses((status = 200, description = "The ban", body = BanView)))]
+pub(super) async fn read(State(gateway): State<Gateway>, Path(whom): Path<Whom>) -> Result<Json<BanView>, ApiError> {
+    let engine = gateway.limiter().engine();
+    let target = whom.banned_target(engine)?;
+    let ban = engine.control.bans.get(&target, engine.store.now()).ok_or_else(|| not_banned(engine, &target))?;
+    Ok(Json(BanView::new(&target, &ban)))
+}
+
+/// Ban an address, a CIDR or a user, replacing any ban on it
+#[utoipa::path(
+    put, path = "/v1/bans/{kind}/{id}", params(Whom), request_body = NewBan,
+    responses((status = 200, description = "The ban", body = BanView)),
+)]
+pub(super) async fn impose(
+    State(gateway): State<Gateway>,
+    Path(whom): Path<Whom>,
+    Fields(new): Fields<NewBan>,
+) -> Result<Json<BanView>, ApiError> {
+    let engine = gateway.limiter().engine();
+    let target = whom.target(engine)?;
+    let length = length(new.length.as_deref()).map_err(|reason| ApiError::invalid("for", reason))?;
+    let reason = new.reason.unwrap_or_default();
+    if reason.len() > MAX_REASON {
+        return Err(ApiError::invalid("reason", format_args!("it is longer than {MAX_REASON} bytes")));
+    }
+    let ban = BanView::new(&target, &engine.control.ban(target.clone(), length, reason).await?);
+    tracing::info!(kind = ban.kind, id = ban.id, until = ban.until, reason = ban.reason, "an operator set a ban");
+    Ok(Json(ban))
+}
+
+/// Lift a ban, and clear its history
+#[utoipa::path(delete, path = "/v1/bans/{kind}/{id}", params(Whom), responses((status = 204, description = "Lifted")))]
+pub(super) async fn lift(State(gateway): State<Gateway>, Path(whom): Path<Whom>) -> Result<StatusCode, ApiError> {
+    let engine = gateway.limiter().engine();
+    let target = whom.banned_target(engine)?;
+    if !pardon(engine, &target).await? {
+        return Err(not_banned(engine, &target));
+    }
+    tracing::info!(kind = target.kind(), id = target.to_string(), "an operator lifted a ban");
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Lift every ban that a policy made, even one that is no longer configured
+#[utoipa::path(delete, path = "/v1/bans", params(MadeBy), responses((status = 200, description = "How many", body = Lifted)))]
+pub(super) async fn lift_all(
+    State(gateway): State<Gateway>,
+    Query(MadeBy { policy }): Query<MadeBy>,
+) -> Result<Json<Lifted>, ApiError> {
+    check_name("policy", &policy)?;
+    let engine = gateway.limiter().engine();
+    let (mut lifted, mut after) = (0, None);
+    loop {
+        let bans = find(engine, after, Some(&policy), LIFTED_AT_ONCE).await;
+        let Some((last, _)) = bans.last() else { break };
+        after = Some(last.clone());
+        let were_in_force = try_join_all(bans.iter().map(|(target, _)| pardon(engine, target))).await?;
+        lifted += were_in_force.into_iter().filter(|was| *was).count();
+    }
+    if lifted == 0 && engine.snapshot().policies.named(&policy).is_none() {
+        return Err(ApiError::not_found(format!("No policy is named {policy:?}, and no ban was made by one.")));
+    }
+    tracing::info!(policy, lifted, "an operator lifted a policy's bans");
+    Ok(Json(Lifted { lifted }))
+}
+
+fn length(text: Option<&str>) -> Result<Option<Millis>, String> {
+    match text.filter(|text| !text.trim().eq_ignore_ascii_case("forever")).map(parse_duration).transpose()? {
+        Some(0) => Err("a ban lasts longer than 0".into()),
+        length => Ok(length),
+    }
+}
+
+/// Reads in short stretches, so that a search through a million bans holds up no request.
+async fn find(engine: &Engine, mut after: Option<Target>, policy: Option<&str>, most: usize) -> Vec<(Target, Ban)> {
+    let (mut found, now) = (Vec::new(), engine.store.now());
+    while found.len() < most {
+        let stretch = engine.control.bans.page(after.as_ref(), most.clamp(256, 1024), now);
+        let Some((last, _)) = stretch.last() else { break };
+        after = Some(last.clone());
+        found.extend(stretch.into_iter().filter(|(_, ban)| policy.is_none_or(|policy| *ban.policy == *policy)));
+        tokio::task::yield_now().await;
+    }
+    found.truncate(most);
+    found
+}
+
+/// Strikes go first: were the lift to succeed alone, the next refusal could ban again.
+async fn pardon(engine: &Engine, target: &Target) -> Result<bool, StoreError> {
+    let (snapshot, stored) = (engine.snapshot(), target.stored());
+    let resets = snapshot.policies.all().iter().filter_map(|policy| {
+        let rule = policy.ban.as_ref()?;
+        let log = Rule::new(Algorithm::SlidingLog, rule.after, rule.within);
+        Some(Step::new(Verb::Reset, engine.strikes_key(policy, &stored, rule.within), log, 1))
+    });
+    let resets: Vec<Step> = resets.collect();
+    for steps in resets.chunks(LIFTED_AT_ONCE) {
+        engine.store.apply_patiently(Operation::of_steps(steps.iter().cloned())).await?;
+    }
+    engine.control.lift(target.clone()).await
+}
+
+fn not_banned(engine: &Engine, target: &Target) -> ApiError {
+    let wider = match target {
+        Target::Network(network) => std::iter::successors(network.supernet(), ipnet::IpNet::supernet)
+            .map(Target::Network)
+            .find(|wider| engine.control.bans.get(wider, engine.store.now()).is_some()),
+        Target::User(_) => None,
+    };
+    ApiError::not_found(match wider {
+        Some(wider) => format!("There is no ban on {target} itself, but there is one on {wider}."),
+        None => format!("There is no ban on {} {target}.", target.kind()),
+    })
+}

@@ -1,0 +1,124 @@
+//! `/v1/users/{id}/keys`: one key at a time, so that the old and the new can overlap.
+
+use axum::{
+    Json,
+    extract::{Path, State},
+    http::StatusCode,
+};
+use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use utoipa::ToSchema;
+
+use super::{
+    ApiError,
+    body::Fields,
+    users::{UserId, edit},
+};
+use crate::{
+    config::{KeyDigest, UserRecord},
+    server::Gateway,
+};
+
+const MAX_KEYS: usize = 1000;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewKey {
+    /// Plain or `sha256:HEX`. Without it a random key is made.
+    key: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct AddedKey {
+    /// Only if it was made here, and only this once.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<String>,
+    digest: String,
+}
+
+/// Give a user one more API key
+#[utoipa::path(
+    post, path = "/v1/users/{id}/keys", params(UserId), request_body = NewKey,
+    responses((status = 201, description = "The key is in force", body = AddedKey)),
+)]
+pub(super) async fn add(
+    State(gateway): State<Gateway>,
+    Path(user): Path<UserId>,
+    Fields(new): Fields<NewKey>,
+) -> Result<(StatusCode, Json<AddedKey>), ApiError> {
+    let (digest, key) = match new.key {
+        Some(key) => (key.parse().map_err(|reason| ApiError::invalid("key", reason))?, None),
+        None => random_key().map(|key| (KeyDigest::of(key.as_bytes()), Some(key)))?,
+    };
+    edit_keys(&gateway, &user.id, |keys| {
+        keys.retain(|held| *held != digest);
+        keys.push(digest);
+        check_count("key", keys)
+    })
+    .await?;
+    Ok((StatusCode::CREATED, Json(AddedKey { key, digest: digest.to_string() })))
+}
+
+/// Revoke an API key, even one from the file
+#[utoipa::path(
+    delete, path = "/v1/users/{id}/keys/{digest}",
+    params(UserId, ("digest" = String, Path, description = "`sha256:HEX`, or just the digits")),
+    responses((status = 204, description = "Revoked")),
+)]
+pub(super) async fn revoke(
+    State(gateway): State<Gateway>,
+    Path((id, digest)): Path<(String, String)>,
+) -> Result<StatusCode, ApiError> {
+    let digest = format!("sha256:{}", digest.strip_prefix("sha256:").unwrap_or(&digest));
+    let digest: KeyDigest = digest.parse().map_err(|reason| ApiError::invalid("digest", reason))?;
+    edit_keys(&gateway, &id, |keys| {
+        let position = keys.iter().position(|held| *held == digest);
+        keys.remove(position.ok_or_else(|| ApiError::not_found(format!("User {id:?} does not hold that key.")))?);
+        Ok(())
+    })
+    .await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Reads `api_keys`: a key, or a list of them.
+pub(super) fn digests(keys: &Value) -> Result<Vec<KeyDigest>, ApiError> {
+    let mut digests = Vec::new();
+    for key in keys.as_array().map_or(std::slice::from_ref(keys), Vec::as_slice) {
+        let digest = key.as_str().ok_or("a key is a string").and_then(str::parse);
+        let digest = digest.map_err(|reason| ApiError::invalid("api_keys", reason))?;
+        if !digests.contains(&digest) {
+            digests.push(digest);
+        }
+        check_count("api_keys", &digests)?;
+    }
+    Ok(digests)
+}
+
+fn check_count(field: &str, keys: &[KeyDigest]) -> Result<(), ApiError> {
+    if keys.len() > MAX_KEYS {
+        return Err(ApiError::invalid(field, format_args!("a user holds at most {MAX_KEYS} keys")));
+    }
+    Ok(())
+}
+
+/// The first change copies the file's keys into the stored record, which overrides them from then on.
+async fn edit_keys(
+    gateway: &Gateway,
+    id: &str,
+    change: impl Fn(&mut Vec<KeyDigest>) -> Result<(), ApiError>,
+) -> Result<(), ApiError> {
+    edit(gateway.limiter().engine(), id, |stored, in_file| {
+        let stored = stored.unwrap_or_default();
+        let mut keys = stored.api_keys.or_else(|| in_file?.api_keys.clone()).unwrap_or_default();
+        change(&mut keys)?;
+        Ok(Some(UserRecord { api_keys: Some(keys), ..stored }))
+    })
+    .await
+}
+
+fn random_key() -> Result<String, ApiError> {
+    let mut bytes = [0; 32];
+    getrandom::fill(&mut bytes).map_err(|error| ApiError::unavailable(format!("No key can be made: {error}")))?;
+    Ok(format!("wg_{}", BASE64_URL_SAFE_NO_PAD.encode(bytes)))
+}

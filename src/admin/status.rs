@@ -1,0 +1,165 @@
+//! `GET /v1/status`: the one-screen report.
+
+use std::collections::{BTreeMap, HashMap};
+
+use axum::{Json, extract::State};
+use prometheus::{IntCounterVec, core::Collector};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{
+    queues::{self, Queue},
+    rfc3339,
+};
+use crate::{
+    config::{Limit, OnLimit, Policy},
+    request::Source,
+    server::{Gateway, warnings},
+    store::NodeReport,
+    telemetry::RequestOutcome,
+};
+
+/// Counts by tier, then by outcome.
+type Decisions = BTreeMap<String, BTreeMap<String, u64>>;
+
+/// Counts are this gateway's, since it started. Bans and queues are the fleet's.
+#[derive(Serialize, ToSchema)]
+pub(super) struct Status {
+    version: String,
+    /// The hash of the configuration in force.
+    config: String,
+    /// The store's clock.
+    #[schema(format = DateTime)]
+    time: String,
+    draining: bool,
+    store: StoreStatus,
+    /// By outcome.
+    requests: BTreeMap<String, u64>,
+    policies: Vec<PolicyStatus>,
+    /// How many are in force.
+    bans: usize,
+    queues: Vec<Queue>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct StoreStatus {
+    /// `redis` or `memory`.
+    kind: String,
+    up: bool,
+    /// Bytes, over all primaries; null in memory.
+    used_memory: Option<u64>,
+    /// Null unless every primary has a limit.
+    max_memory: Option<u64>,
+    /// Counters in this gateway's own memory.
+    local_keys: usize,
+    nodes: Vec<Node>,
+}
+
+/// A Redis primary.
+#[derive(Serialize, ToSchema)]
+struct Node {
+    address: String,
+    up: bool,
+    error: Option<String>,
+    version: Option<String>,
+    used_memory: Option<u64>,
+    max_memory: Option<u64>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct PolicyStatus {
+    name: String,
+    algorithm: String,
+    /// As in `100/min`.
+    limit: String,
+    tiers: BTreeMap<String, String>,
+    /// The sources of its key.
+    key: Vec<String>,
+    /// `reject`, `delay` or `queue`.
+    on_limit: String,
+    shadow: bool,
+    /// Counts by tier, then by outcome: `rejected` is a refusal, and `shadowed` one that a shadow policy would make.
+    decisions: BTreeMap<String, BTreeMap<String, u64>>,
+}
+
+/// Store health, decisions by policy and tier, bans, queues and warnings
+#[utoipa::path(get, path = "/v1/status", responses((status = 200, description = "Even with the store down", body = Status)))]
+pub(super) async fn read(State(gateway): State<Gateway>) -> Json<Status> {
+    let (limiter, engine) = (gateway.limiter(), gateway.limiter().engine());
+    let (config, store) = (engine.config(), &engine.store);
+    let (nodes, storage_warnings, queues) =
+        tokio::join!(store.inspect(), engine.storage_warnings(), queues::measure(limiter));
+    let mut warnings: Vec<String> = warnings(&config).chain(storage_warnings).collect();
+    let queues = queues.unwrap_or_else(|error| {
+        warnings.push(format!("the queues cannot be read: {error}"));
+        Vec::new()
+    });
+    let mut decisions = decisions(&engine.metrics.policy_decisions);
+    let requests = RequestOutcome::ALL.map(|outcome| (outcome.name().into(), engine.metrics.requests(outcome).get()));
+    let describe = |policy: &Policy| PolicyStatus::new(policy, decisions.remove(&*policy.name).unwrap_or_default());
+    Json(Status {
+        version: env!("CARGO_PKG_VERSION").into(),
+        config: config.hash.clone(),
+        time: rfc3339(store.now()),
+        draining: gateway.is_draining(),
+        store: StoreStatus {
+            kind: if store.is_shared() { "redis" } else { "memory" }.into(),
+            up: store.is_up(),
+            used_memory: total(&nodes, |node| node.used_memory),
+            max_memory: total(&nodes, |node| node.max_memory),
+            local_keys: store.memory().len(),
+            nodes: nodes.into_iter().map(Node::from).collect(),
+        },
+        requests: requests.into(),
+        policies: config.policies.iter().map(AsRef::as_ref).map(describe).collect(),
+        bans: engine.control.bans.len(),
+        queues,
+        warnings,
+    })
+}
+
+fn total(nodes: &[NodeReport], bytes: fn(&NodeReport) -> Option<u64>) -> Option<u64> {
+    nodes.iter().map(bytes).sum::<Option<u64>>().filter(|_| !nodes.is_empty())
+}
+
+/// By policy name.
+fn decisions(counters: &IntCounterVec) -> HashMap<String, Decisions> {
+    let mut policies: HashMap<String, Decisions> = HashMap::new();
+    for series in counters.collect().iter().flat_map(|family| family.get_metric()) {
+        let [policy, tier, outcome] = ["policy", "tier", "outcome"].map(|name| {
+            let label = series.get_label().iter().find(|label| label.name() == name);
+            label.map(|label| label.value().to_owned()).unwrap_or_default()
+        });
+        let count = series.get_counter().get_value() as u64;
+        policies.entry(policy).or_default().entry(tier).or_default().insert(outcome, count);
+    }
+    policies
+}
+
+impl PolicyStatus {
+    fn new(policy: &Policy, decisions: Decisions) -> Self {
+        let written = |limit: &Limit| limit.as_ref().map_or("unlimited".into(), ToString::to_string);
+        let on_limit = match policy.on_limit {
+            OnLimit::Reject => "reject",
+            OnLimit::Delay { .. } => "delay",
+            OnLimit::Queue { .. } => "queue",
+        };
+        Self {
+            name: policy.name.to_string(),
+            algorithm: policy.algorithm.name().into(),
+            limit: written(&policy.limit),
+            tiers: policy.tiers.iter().map(|(tier, limit)| (tier.clone(), written(limit))).collect(),
+            key: policy.key.sources.iter().map(Source::to_string).collect(),
+            on_limit: on_limit.into(),
+            shadow: policy.shadow,
+            decisions,
+        }
+    }
+}
+
+impl From<NodeReport> for Node {
+    fn from(NodeReport { address, up, error, version, used_memory, max_memory, .. }: NodeReport) -> Self {
+        Self { address, up, error, version, used_memory, max_memory }
+    }
+}

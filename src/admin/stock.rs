@@ -1,0 +1,135 @@
+//! `/v1/stock/{policy}`: reading, setting and topping up.
+
+use axum::{Json, extract::State, http::HeaderMap};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use utoipa::ToSchema;
+
+use super::{
+    ApiError,
+    body::Fields,
+    counter::{Counter, KeyQuery},
+    rfc3339,
+};
+use crate::{
+    algorithm::{Algorithm, MAX_AMOUNT},
+    server::Gateway,
+    store::{Command, Key, Reply, StockCommand, stock_status},
+};
+
+#[derive(Serialize, ToSchema)]
+pub(super) struct Stock {
+    /// The units left; below 0 if `settle` left a debt.
+    amount: i64,
+    /// False if nothing was ever put under this key.
+    stocked: bool,
+    /// The last 100 withdrawals, newest first.
+    log: Vec<Withdrawal>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct Withdrawal {
+    #[schema(format = DateTime)]
+    time: String,
+    amount: i64,
+    reference: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct NewAmount {
+    /// From 0 to 10^12.
+    amount: i64,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TopUp {
+    /// From 1 to 10^12.
+    add: i64,
+}
+
+/// Read what is left, and the latest withdrawals
+#[utoipa::path(
+    get, path = "/v1/stock/{policy}", params(("policy" = String, Path), KeyQuery),
+    responses((status = 200, description = "The stock", body = Stock)),
+)]
+pub(super) async fn read(State(gateway): State<Gateway>, counter: Counter) -> Result<Json<Stock>, ApiError> {
+    run(&gateway, shelf(&counter)?, StockCommand::Read).await
+}
+
+/// Set the amount
+#[utoipa::path(
+    put, path = "/v1/stock/{policy}", params(("policy" = String, Path), KeyQuery), request_body = NewAmount,
+    responses((status = 200, description = "The stock", body = Stock)),
+)]
+pub(super) async fn set(
+    State(gateway): State<Gateway>,
+    counter: Counter,
+    Fields(NewAmount { amount }): Fields<NewAmount>,
+) -> Result<Json<Stock>, ApiError> {
+    if !(0..=MAX_AMOUNT).contains(&amount) {
+        return Err(ApiError::invalid("amount", "give a whole number from 0 to 10^12"));
+    }
+    let stock = run(&gateway, shelf(&counter)?, StockCommand::Set { amount }).await?;
+    let (policy, key) = (&*counter.policy().name, counter.subject.to_string());
+    tracing::info!(policy, key, amount, "an operator set stock");
+    Ok(stock)
+}
+
+/// Add to the amount
+#[utoipa::path(
+    post, path = "/v1/stock/{policy}", request_body = TopUp,
+    params(
+        ("policy" = String, Path),
+        KeyQuery,
+        ("Idempotency-Key" = Option<String>, Header, description = "A repeat within a week adds nothing"),
+    ),
+    responses((status = 200, description = "The stock", body = Stock)),
+)]
+pub(super) async fn top_up(
+    State(gateway): State<Gateway>,
+    counter: Counter,
+    headers: HeaderMap,
+    Fields(TopUp { add }): Fields<TopUp>,
+) -> Result<Json<Stock>, ApiError> {
+    if !(1..=MAX_AMOUNT).contains(&add) {
+        return Err(ApiError::invalid("add", "give a whole number from 1 to 10^12"));
+    }
+    let shelf = shelf(&counter)?;
+    let marker = match headers.get("idempotency-key") {
+        Some(key) if key.is_empty() => return Err(ApiError::invalid("Idempotency-Key", "it cannot be empty")),
+        key => key.map(|key| shelf.child(&format!("added:{}", hex::encode(&Sha256::digest(key)[..16])))),
+    };
+    let stock = run(&gateway, shelf, StockCommand::Add { amount: add, marker }).await?;
+    let (policy, key) = (&*counter.policy().name, counter.subject.to_string());
+    tracing::info!(policy, key, add, amount = stock.amount, "an operator topped up stock");
+    Ok(stock)
+}
+
+fn shelf(counter: &Counter) -> Result<Key, ApiError> {
+    let step = counter.policy().step(&counter.caller, &counter.subject, 1);
+    let step = step.filter(|step| step.rule.algorithm == Algorithm::Stock);
+    step.map(|step| step.key).ok_or_else(|| ApiError::invalid("policy", "it keeps no stock; see /v1/usage"))
+}
+
+async fn run(gateway: &Gateway, shelf: Key, command: StockCommand) -> Result<Json<Stock>, ApiError> {
+    let reply = gateway.limiter().engine().store.command(Command::Stock(shelf, command)).await?;
+    match reply.item(0).number() {
+        Some(stock_status::CONFLICT) => Err(ApiError::conflict("That Idempotency-Key was used for another amount.")),
+        Some(stock_status::TOO_MUCH) => Err(ApiError::invalid("add", "the stock would pass 10^12")),
+        _ => {
+            let (left, log) = (reply.item(1).number(), reply.item(2).list().iter().map(withdrawal).collect());
+            Ok(Json(Stock { amount: left.unwrap_or(0), stocked: left.is_some(), log }))
+        }
+    }
+}
+
+fn withdrawal(entry: &Reply) -> Withdrawal {
+    let reference = entry.item(2).bytes().filter(|reference| !reference.is_empty());
+    Withdrawal {
+        time: rfc3339(entry.item(0).number().unwrap_or(0)),
+        amount: entry.item(1).number().unwrap_or(0),
+        reference: reference.map(|reference| String::from_utf8_lossy(reference).into_owned()),
+    }
+}

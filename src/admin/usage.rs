@@ -1,0 +1,93 @@
+//! `/v1/usage/{policy}`: reading and resetting one client's counter.
+
+use axum::{Json, extract::State, http::StatusCode};
+use serde::Serialize;
+use utoipa::ToSchema;
+
+use super::{
+    ApiError,
+    counter::{Counter, KeyQuery},
+};
+use crate::{
+    algorithm::{Algorithm, whole_seconds},
+    identity::Caller,
+    server::Gateway,
+    store::{Operation, Step, Verb},
+};
+
+/// The numbers are those of the rate headers, and null for a client who is unlimited.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Usage)]
+pub(super) struct UsageView {
+    policy: String,
+    /// As logs and `/v1/top` show it.
+    key: String,
+    tier: String,
+    /// The limit in force, as in `100/min` or `unlimited`.
+    rate: String,
+    limit: Option<i64>,
+    remaining: Option<i64>,
+    /// Seconds until the whole quota is back.
+    reset: Option<u64>,
+}
+
+/// Read a client's usage, spending nothing
+#[utoipa::path(
+    get, path = "/v1/usage/{policy}", params(("policy" = String, Path), KeyQuery),
+    responses((status = 200, description = "The usage", body = UsageView)),
+)]
+pub(super) async fn read(State(gateway): State<Gateway>, counter: Counter) -> Result<Json<UsageView>, ApiError> {
+    refuse_stock(&counter)?;
+    let policy = counter.policy();
+    let mut view = UsageView {
+        policy: policy.name.to_string(),
+        key: counter.subject.to_string(),
+        tier: counter.caller.tier.to_string(),
+        rate: "unlimited".into(),
+        limit: None,
+        remaining: None,
+        reset: None,
+    };
+    if let Some(step) = policy.step(&counter.caller, &counter.subject, 1) {
+        let peek = Operation::of_steps([step.follow_up(Verb::Peek, 1, 0)]);
+        let outcome = gateway.limiter().engine().store.apply_patiently(peek).await?;
+        let usage = outcome.readings.first().map(|reading| reading.usage);
+        view.rate = step.rule.to_string();
+        view.limit = Some(step.rule.capacity);
+        view.remaining = usage.map(|usage| step.rule.remaining(&usage));
+        view.reset = usage.map(|usage| whole_seconds(step.rule.reset(&usage)));
+    }
+    Ok(Json(view))
+}
+
+/// Give a client its whole quota back, whatever its tier
+#[utoipa::path(
+    delete, path = "/v1/usage/{policy}", params(("policy" = String, Path), KeyQuery),
+    responses((status = 204, description = "Reset")),
+)]
+pub(super) async fn reset(State(gateway): State<Gateway>, counter: Counter) -> Result<StatusCode, ApiError> {
+    refuse_stock(&counter)?;
+    let (engine, policy) = (gateway.limiter().engine(), counter.policy());
+    // Each window has a counter of its own, and a token may name any tier. The empty one gets the policy's own limit.
+    let tiers = policy.tiers.keys().map(String::as_str).chain([""]);
+    let callers = tiers.map(|tier| Caller { tier: tier.into(), ..Caller::default() }).chain([counter.caller.clone()]);
+    let mut resets: Vec<Step> = Vec::new();
+    for step in callers.filter_map(|caller| policy.step(&caller, &counter.subject, 1)) {
+        if resets.iter().all(|reset| reset.key != step.key) {
+            resets.push(step.follow_up(Verb::Reset, 1, 0));
+        }
+    }
+    if !resets.is_empty() {
+        engine.store.apply_patiently(Operation::of_steps(resets)).await?;
+    }
+    engine.forget_refusals();
+    tracing::info!(policy = &*policy.name, key = counter.subject.to_string(), "an operator reset a counter");
+    Ok(StatusCode::NO_CONTENT)
+}
+
+fn refuse_stock(counter: &Counter) -> Result<(), ApiError> {
+    if counter.policy().algorithm == Algorithm::Stock {
+        return Err(ApiError::invalid("policy", "it keeps stock, which /v1/stock reads and sets"));
+    }
+    Ok(())
+}
