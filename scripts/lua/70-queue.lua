@@ -18,7 +18,8 @@ builders.queue = function()
   local WAITING, TAKEN, DONE, GONE = 0, 1, 2, 3
   local KEEP_FOR, OVERHEAD, SWEEP, MAX_ASIDE, SEQUENCE_DIGITS = 3600000, 256, 50, 100, 16
   local FIELDS = {
-    'version', 'stage', 'sequence', 'since', 'deadline', 'attempts', 'owner', 'sent', 'size', 'line', 'meta', 'receipts',
+    'version', 'stage', 'sequence', 'since', 'deadline', 'attempts', 'owner', 'sent', 'size',
+    'line', 'meta', 'receipts',
   }
 
   local function decode(text)

@@ -19,7 +19,8 @@ local STEP, STEP_SIZE, READING = '<BHHdd', 21, '<Bdddd'
 local rules = {}
 for i = 1, rule_count do
   local algorithm, amount, window, capacity, boundary1, boundary2, boundary3
-  algorithm, amount, window, capacity, boundary1, boundary2, boundary3, position = unpack_at('<Bdddddd', batch, position)
+  algorithm, amount, window, capacity, boundary1, boundary2, boundary3, position =
+    unpack_at('<Bdddddd', batch, position)
   rules[i] = {
     algorithm = algorithm, amount = amount, window = window, capacity = capacity,
     boundary1 = boundary1, boundary2 = boundary2, boundary3 = boundary3,

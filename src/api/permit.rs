@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{Decision, Error, Limiter};
 use crate::{
-    algorithm::{MAX_AMOUNT, to_duration},
+    algorithm::{Algorithm, MAX_AMOUNT, to_duration},
     limiter::{Account, Course, Flight, KeyInquiry, Settler, Turned},
     telemetry::RequestOutcome,
 };
@@ -70,6 +70,9 @@ impl Limiter {
             .ok_or_else(|| Error::Invalid(format!("no policy is named {policy:?}")))?;
         if cost == 0 {
             return Err(Error::Invalid("a cost is a whole number from 1 up".into()));
+        }
+        if cost > 1 && snapshot.policies.all()[number].algorithm == Algorithm::Concurrency {
+            return Err(Error::Invalid("a permit holds one concurrency slot, so its cost is 1".into()));
         }
         let cost = cost.min(MAX_AMOUNT.unsigned_abs() + 1).cast_signed();
         let inquiry = KeyInquiry { values: key, missing_as: None, tier: None, cost };

@@ -1,0 +1,179 @@
+//! The public API, as a program that embeds it would use it. Time is Tokio's paused clock.
+
+use std::{
+    convert::Infallible,
+    net::SocketAddr,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use axum::{Extension, Router, body::Body, routing::{any, get}};
+use bytes::Bytes;
+use futures_util::{StreamExt, future::join_all, stream};
+use http::{Request, Response};
+use http_body_util::BodyExt;
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    time::{Instant, sleep},
+};
+use tower::{ServiceBuilder, ServiceExt};
+use weirgate::{Decision, Error, Identity, Limiter, RateLimitLayer};
+
+async fn start(policy: &str) -> Limiter {
+    Limiter::start(format!("[[policy]]\nname = 'p'\n{policy}").parse().unwrap()).await.unwrap()
+}
+
+fn to(path: &str) -> http::request::Builder {
+    Request::post(path).extension(SocketAddr::from(([192, 0, 2, 1], 1)))
+}
+
+async fn send(app: &Router, request: http::request::Builder) -> Response<Body> {
+    app.clone().oneshot(request.body(Body::empty()).unwrap()).await.unwrap()
+}
+
+async fn text(response: Response<Body>) -> String {
+    String::from_utf8(response.into_body().collect().await.unwrap().to_bytes().into()).unwrap()
+}
+
+fn echo(limiter: &Limiter) -> Router {
+    Router::new().fallback(|body: Bytes| async { body }).layer(RateLimitLayer::new(limiter.clone()))
+}
+
+type Arrivals = Arc<Mutex<Vec<(String, u128)>>>;
+
+/// Notes each request's path, and the milliseconds since now.
+fn recording(limiter: &Limiter) -> (Router, Arrivals) {
+    let (arrivals, started) = (Arrivals::default(), Instant::now());
+    let record = any({
+        let arrivals = arrivals.clone();
+        async move |request: Request<Body>| {
+            arrivals.lock().unwrap().push((request.uri().path().to_owned(), started.elapsed().as_millis()));
+            format!("waited: {}", request.extensions().get::<Decision>().unwrap().waited())
+        }
+    });
+    (Router::new().fallback(record).layer(RateLimitLayer::new(limiter.clone())), arrivals)
+}
+
+#[tokio::test]
+async fn limits_a_nested_router_over_a_real_socket() {
+    let limiter = start("rate = '1/h'\nalgorithm = 'sliding-log'\nmatch = { path = '/api/items' }").await;
+    let items = get(|Extension(decision): Extension<Decision>| async move { format!("{:?}", decision.address()) });
+    let app = Router::new().nest("/api", Router::new().route("/items", items).route_layer(RateLimitLayer::new(limiter)));
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).into_future());
+
+    for expected in [["200 OK", "x-ratelimit-remaining: 0", "Some(127.0.0.1)"], ["429 Too", "retry-after: 3", "cache-control: no-store"]] {
+        let (mut socket, mut reply) = (tokio::net::TcpStream::connect(address).await.unwrap(), String::new());
+        socket.write_all(b"GET /api/items HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n").await.unwrap();
+        socket.read_to_string(&mut reply).await.unwrap();
+        assert!(expected.iter().all(|part| reply.contains(part)), "{reply}");
+    }
+}
+
+#[tokio::test]
+async fn a_missing_peer_is_an_error_only_where_it_is_needed() {
+    let by_address = start("rate = '10/h'").await;
+    assert_eq!(send(&echo(&by_address), Request::get("/")).await.status(), 500);
+    assert_eq!(send(&echo(&start("rate = '10/h'\nkey = 'global'").await), Request::get("/")).await.status(), 200);
+    let told = Router::new().fallback(async || ()).layer(RateLimitLayer::new(by_address).peer(|_| "192.0.2.1:1".parse().ok()));
+    assert_eq!(send(&told, Request::get("/")).await.status(), 200);
+}
+
+#[tokio::test]
+async fn the_applications_identity_picks_the_tier_and_a_reload_keeps_usage() {
+    let limiter = start("key = 'user'\nrate = '10/h'\nalgorithm = 'fixed-window'\ntiers = { gold = '50/h' }").await;
+    let (app, gold) = (echo(&limiter), || to("/").extension(Identity::new("acme").with_tier("gold")));
+    assert_eq!(send(&app, gold()).await.headers()["x-ratelimit-remaining"], "49");
+    limiter.reload("[[policy]]\nname = 'p'\nkey = 'user'\nrate = '20/h'\nalgorithm = 'fixed-window'".parse().unwrap()).unwrap();
+    assert_eq!(send(&app, gold()).await.headers()["x-ratelimit-remaining"], "18");
+    assert!(limiter.reload("[store]\nprefix = 'other'\nurl = 'redis://127.0.0.1:1'".parse().unwrap()).is_err());
+    assert!(limiter.metrics().contains(r#"weirgate_policy_decisions_total{outcome="allowed",policy="p",tier="gold"} 1"#));
+}
+
+#[tokio::test]
+async fn a_body_that_a_policy_read_arrives_whole() {
+    let app = echo(&start("key = 'json:id'\nrate = '1/h'\nalgorithm = 'fixed-window'").await);
+    let post = async |body: String| {
+        let pieces: Vec<_> = body.into_bytes().chunks(5).map(|piece| Ok::<_, Infallible>(piece.to_vec())).collect();
+        app.clone().oneshot(to("/").body(Body::from_stream(stream::iter(pieces))).unwrap()).await.unwrap()
+    };
+    assert_eq!(text(post(r#"{"id": 7, "more": true}"#.into()).await).await, r#"{"id": 7, "more": true}"#);
+    for (body, status) in [(r#"{"id": "7"}"#.into(), 429), (r#"{"id": 1, "id": 2}"#.into(), 400), ("[".repeat(200), 400), (" ".repeat(2 << 20), 413)] {
+        assert_eq!(post(body).await.status(), status);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn delay_lets_requests_through_in_order_at_the_limits_pace() {
+    for algorithm in ["fixed-window", "sliding-log", "sliding-counter", "token-bucket"] {
+        let limiter = start(&format!("rate = '2/s'\nalgorithm = '{algorithm}'\non_limit = 'delay'\nmax_waiting = 6")).await;
+        let (app, arrivals) = recording(&limiter);
+        let replies = join_all((0..9).map(|number| send(&app, to(&format!("/{number}"))))).await;
+        assert_eq!(replies.iter().map(|reply| reply.status().as_u16()).collect::<Vec<_>>(), [[200; 8].as_slice(), &[429]].concat());
+        let arrivals = arrivals.lock().unwrap();
+        assert!(arrivals.iter().enumerate().all(|(number, (path, _))| *path == format!("/{number}")), "{algorithm} {arrivals:?}");
+        assert!((2500..=3600).contains(&arrivals[7].1), "{algorithm} {arrivals:?}");
+        assert!(limiter.metrics().contains("weirgate_requests_total{outcome=\"delayed\"} 6"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hopeless_wait_is_refused_at_once_and_a_waiter_holds_no_readiness() {
+    let limiter = start("rate = '1/4s'\nalgorithm = 'token-bucket'\non_limit = 'delay'\nmatch = { path = '/slow' }").await;
+    let inner = ServiceBuilder::new().concurrency_limit(1).service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
+    let (service, started) = (ServiceBuilder::new().layer(RateLimitLayer::new(limiter)).service(inner), Instant::now());
+    let call = async |path: &str| {
+        let response = service.clone().oneshot(to(path).body(Body::empty()).unwrap()).await.unwrap();
+        (response.status().as_u16(), started.elapsed().as_secs())
+    };
+    assert_eq!(join_all(["/slow", "/slow", "/slow", "/slow", "/free"].map(call)).await, [(200, 0), (200, 4), (200, 8), (429, 0), (200, 0)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn queued_requests_reach_the_application_in_order_and_are_charged_once() {
+    let limiter = start("rate = '1/s'\nalgorithm = 'token-bucket'\non_limit = 'queue'\n[[policy]]\nname = 'each'\nrate = '4/h'\nalgorithm = 'fixed-window'").await;
+    let (app, arrivals) = recording(&limiter);
+    limiter.deliver_to(app.clone());
+    let mut replies = Vec::new();
+    for number in 0..5 {
+        replies.push(send(&app, to(&format!("/{number}"))).await);
+    }
+    assert_eq!(replies.iter().map(|reply| reply.status().as_u16()).collect::<Vec<_>>(), [200, 202, 202, 202, 429]);
+    let poll = || send(&app, to(replies[3].headers()["location"].to_str().unwrap()).method("GET"));
+    assert!(text(poll().await).await.contains("\"position\":3"));
+
+    sleep(Duration::from_secs(4)).await;
+    assert_eq!(text(poll().await).await, "waited: true");
+    let seconds: Vec<_> = arrivals.lock().unwrap().iter().map(|(path, at)| format!("{path}@{}", at / 1000)).collect();
+    assert_eq!(seconds, ["/0@0", "/1@1", "/2@2", "/3@3"]);
+    limiter.shutdown().await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slot_is_renewed_until_the_response_body_ends() {
+    let limiter = start("algorithm = 'concurrency'\nlimit = 1\nlease = '3s'").await;
+    let endless = async || Body::from_stream(stream::iter([Ok::<_, Infallible>("start")]).chain(stream::pending()));
+    let app = Router::new().fallback(endless).layer(RateLimitLayer::new(limiter));
+    let streaming = send(&app, to("/")).await;
+    sleep(Duration::from_secs(60)).await;
+    assert_eq!(send(&app, to("/")).await.status(), 429);
+    drop(streaming);
+    assert_eq!(send(&app, to("/")).await.status(), 200);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_permit_can_be_settled_and_frees_its_slot() {
+    let limiter = start("key = 'user'\nrate = '100/h'\nalgorithm = 'sliding-log'\n[[policy]]\nname = 'lock'\nkey = 'global'\nalgorithm = 'concurrency'\nlimit = 1").await;
+    limiter.acquire("p", &["acme"], 10).await.unwrap().settle(95);
+    let Err(Error::Refused(refusal)) = limiter.acquire("p", &["acme"], 10).await else { panic!("admitted") };
+    assert_eq!((refusal.policy(), refusal.remaining(), refusal.retry_after()), (Some("p"), Some(5), Some(Duration::from_secs(3600))));
+
+    let lock = limiter.acquire("lock", &[], 1).await.unwrap();
+    assert!(matches!(limiter.acquire("lock", &[], 1).await, Err(Error::Refused(_))));
+    drop(lock);
+    assert!(limiter.acquire("lock", &[], 1).await.is_ok());
+    for (policy, key, cost) in [("none", &["a"][..], 1), ("p", &[], 1), ("p", &["a", "b"], 1), ("p", &["a"], 0), ("lock", &[], 2)] {
+        assert!(matches!(limiter.acquire(policy, key, cost).await, Err(Error::Invalid(_))), "{policy} {key:?} {cost}");
+    }
+}
