@@ -1,4 +1,25 @@
 //! A rate limiter for HTTP services that is exact across a fleet.
+//!
+//! A [`Config`] holds the policies, a [`Limiter`] decides them in memory or in Redis, and
+//! [`RateLimitLayer`] puts that in front of an axum, tonic or hyper service.
+//!
+//! ```
+//! use weirgate::{Config, Limiter, RateLimitLayer};
+//!
+//! # #[tokio::main] async fn main() -> Result<(), weirgate::Error> {
+//! let config: Config = r#"
+//!     [[policy]]
+//!     name = "per-address"
+//!     rate = "100/min"
+//! "#
+//! .parse()?;
+//! let limiter = Limiter::start(config).await?;
+//! let app: axum::Router = axum::Router::new().layer(RateLimitLayer::new(limiter));
+//! # Ok(()) }
+//! ```
+//!
+//! The default feature, `gateway`, builds the `weirgate` binary. Without it, `redis-tls` allows
+//! `rediss://`, and `http-client` allows JWKS and webhooks.
 
 #[cfg(feature = "gateway")]
 mod admin;
@@ -35,3 +56,9 @@ pub use cli::run_command_line;
 pub use config::{Config, ConfigError};
 pub use identity::Identity;
 pub use layer::{RateLimit, RateLimitLayer, RequestBody, ResponseBody, ResponseFuture};
+
+/// Compiles the Rust in the manual.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+#[doc = include_str!("../docs/embedding.md")]
+struct Manual;

@@ -7,7 +7,11 @@ use std::{
     time::Duration,
 };
 
-use axum::{Extension, Router, body::Body, routing::{any, get}};
+use axum::{
+    Extension, Router,
+    body::Body,
+    routing::{any, get},
+};
 use bytes::Bytes;
 use futures_util::{StreamExt, future::join_all, stream};
 use http::{Request, Response};
@@ -58,12 +62,16 @@ fn recording(limiter: &Limiter) -> (Router, Arrivals) {
 async fn limits_a_nested_router_over_a_real_socket() {
     let limiter = start("rate = '1/h'\nalgorithm = 'sliding-log'\nmatch = { path = '/api/items' }").await;
     let items = get(|Extension(decision): Extension<Decision>| async move { format!("{:?}", decision.address()) });
-    let app = Router::new().nest("/api", Router::new().route("/items", items).route_layer(RateLimitLayer::new(limiter)));
+    let app =
+        Router::new().nest("/api", Router::new().route("/items", items).route_layer(RateLimitLayer::new(limiter)));
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>()).into_future());
 
-    for expected in [["200 OK", "x-ratelimit-remaining: 0", "Some(127.0.0.1)"], ["429 Too", "retry-after: 3", "cache-control: no-store"]] {
+    for expected in [
+        ["200 OK", "x-ratelimit-remaining: 0", "Some(127.0.0.1)"],
+        ["429 Too", "retry-after: 3", "cache-control: no-store"],
+    ] {
         let (mut socket, mut reply) = (tokio::net::TcpStream::connect(address).await.unwrap(), String::new());
         socket.write_all(b"GET /api/items HTTP/1.1\r\nHost: x\r\nConnection: close\r\n\r\n").await.unwrap();
         socket.read_to_string(&mut reply).await.unwrap();
@@ -76,7 +84,8 @@ async fn a_missing_peer_is_an_error_only_where_it_is_needed() {
     let by_address = start("rate = '10/h'").await;
     assert_eq!(send(&echo(&by_address), Request::get("/")).await.status(), 500);
     assert_eq!(send(&echo(&start("rate = '10/h'\nkey = 'global'").await), Request::get("/")).await.status(), 200);
-    let told = Router::new().fallback(async || ()).layer(RateLimitLayer::new(by_address).peer(|_| "192.0.2.1:1".parse().ok()));
+    let told =
+        Router::new().fallback(async || ()).layer(RateLimitLayer::new(by_address).peer(|_| "192.0.2.1:1".parse().ok()));
     assert_eq!(send(&told, Request::get("/")).await.status(), 200);
 }
 
@@ -85,10 +94,14 @@ async fn the_applications_identity_picks_the_tier_and_a_reload_keeps_usage() {
     let limiter = start("key = 'user'\nrate = '10/h'\nalgorithm = 'fixed-window'\ntiers = { gold = '50/h' }").await;
     let (app, gold) = (echo(&limiter), || to("/").extension(Identity::new("acme").with_tier("gold")));
     assert_eq!(send(&app, gold()).await.headers()["x-ratelimit-remaining"], "49");
-    limiter.reload("[[policy]]\nname = 'p'\nkey = 'user'\nrate = '20/h'\nalgorithm = 'fixed-window'".parse().unwrap()).unwrap();
+    limiter
+        .reload("[[policy]]\nname = 'p'\nkey = 'user'\nrate = '20/h'\nalgorithm = 'fixed-window'".parse().unwrap())
+        .unwrap();
     assert_eq!(send(&app, gold()).await.headers()["x-ratelimit-remaining"], "18");
     assert!(limiter.reload("[store]\nprefix = 'other'\nurl = 'redis://127.0.0.1:1'".parse().unwrap()).is_err());
-    assert!(limiter.metrics().contains(r#"weirgate_policy_decisions_total{outcome="allowed",policy="p",tier="gold"} 1"#));
+    assert!(
+        limiter.metrics().contains(r#"weirgate_policy_decisions_total{outcome="allowed",policy="p",tier="gold"} 1"#)
+    );
 }
 
 #[tokio::test]
@@ -99,7 +112,12 @@ async fn a_body_that_a_policy_read_arrives_whole() {
         app.clone().oneshot(to("/").body(Body::from_stream(stream::iter(pieces))).unwrap()).await.unwrap()
     };
     assert_eq!(text(post(r#"{"id": 7, "more": true}"#.into()).await).await, r#"{"id": 7, "more": true}"#);
-    for (body, status) in [(r#"{"id": "7"}"#.into(), 429), (r#"{"id": 1, "id": 2}"#.into(), 400), ("[".repeat(200), 400), (" ".repeat(2 << 20), 413)] {
+    for (body, status) in [
+        (r#"{"id": "7"}"#.into(), 429),
+        (r#"{"id": 1, "id": 2}"#.into(), 400),
+        ("[".repeat(200), 400),
+        (" ".repeat(2 << 20), 413),
+    ] {
         assert_eq!(post(body).await.status(), status);
     }
 }
@@ -107,12 +125,19 @@ async fn a_body_that_a_policy_read_arrives_whole() {
 #[tokio::test(start_paused = true)]
 async fn delay_lets_requests_through_in_order_at_the_limits_pace() {
     for algorithm in ["fixed-window", "sliding-log", "sliding-counter", "token-bucket"] {
-        let limiter = start(&format!("rate = '2/s'\nalgorithm = '{algorithm}'\non_limit = 'delay'\nmax_waiting = 6")).await;
+        let limiter =
+            start(&format!("rate = '2/s'\nalgorithm = '{algorithm}'\non_limit = 'delay'\nmax_waiting = 6")).await;
         let (app, arrivals) = recording(&limiter);
         let replies = join_all((0..9).map(|number| send(&app, to(&format!("/{number}"))))).await;
-        assert_eq!(replies.iter().map(|reply| reply.status().as_u16()).collect::<Vec<_>>(), [[200; 8].as_slice(), &[429]].concat());
+        assert_eq!(
+            replies.iter().map(|reply| reply.status().as_u16()).collect::<Vec<_>>(),
+            [[200; 8].as_slice(), &[429]].concat()
+        );
         let arrivals = arrivals.lock().unwrap();
-        assert!(arrivals.iter().enumerate().all(|(number, (path, _))| *path == format!("/{number}")), "{algorithm} {arrivals:?}");
+        assert!(
+            arrivals.iter().enumerate().all(|(number, (path, _))| *path == format!("/{number}")),
+            "{algorithm} {arrivals:?}"
+        );
         assert!((2500..=3600).contains(&arrivals[7].1), "{algorithm} {arrivals:?}");
         assert!(limiter.metrics().contains("weirgate_requests_total{outcome=\"delayed\"} 6"));
     }
@@ -120,14 +145,20 @@ async fn delay_lets_requests_through_in_order_at_the_limits_pace() {
 
 #[tokio::test(start_paused = true)]
 async fn a_hopeless_wait_is_refused_at_once_and_a_waiter_holds_no_readiness() {
-    let limiter = start("rate = '1/4s'\nalgorithm = 'token-bucket'\non_limit = 'delay'\nmatch = { path = '/slow' }").await;
-    let inner = ServiceBuilder::new().concurrency_limit(1).service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
+    let limiter =
+        start("rate = '1/4s'\nalgorithm = 'token-bucket'\non_limit = 'delay'\nmatch = { path = '/slow' }").await;
+    let inner = ServiceBuilder::new()
+        .concurrency_limit(1)
+        .service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
     let (service, started) = (ServiceBuilder::new().layer(RateLimitLayer::new(limiter)).service(inner), Instant::now());
     let call = async |path: &str| {
         let response = service.clone().oneshot(to(path).body(Body::empty()).unwrap()).await.unwrap();
         (response.status().as_u16(), started.elapsed().as_secs())
     };
-    assert_eq!(join_all(["/slow", "/slow", "/slow", "/slow", "/free"].map(call)).await, [(200, 0), (200, 4), (200, 8), (429, 0), (200, 0)]);
+    assert_eq!(
+        join_all(["/slow", "/slow", "/slow", "/slow", "/free"].map(call)).await,
+        [(200, 0), (200, 4), (200, 8), (429, 0), (200, 0)]
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -167,13 +198,18 @@ async fn a_permit_can_be_settled_and_frees_its_slot() {
     let limiter = start("key = 'user'\nrate = '100/h'\nalgorithm = 'sliding-log'\n[[policy]]\nname = 'lock'\nkey = 'global'\nalgorithm = 'concurrency'\nlimit = 1").await;
     limiter.acquire("p", &["acme"], 10).await.unwrap().settle(95);
     let Err(Error::Refused(refusal)) = limiter.acquire("p", &["acme"], 10).await else { panic!("admitted") };
-    assert_eq!((refusal.policy(), refusal.remaining(), refusal.retry_after()), (Some("p"), Some(5), Some(Duration::from_secs(3600))));
+    assert_eq!(
+        (refusal.policy(), refusal.remaining(), refusal.retry_after()),
+        (Some("p"), Some(5), Some(Duration::from_secs(3600)))
+    );
 
     let lock = limiter.acquire("lock", &[], 1).await.unwrap();
     assert!(matches!(limiter.acquire("lock", &[], 1).await, Err(Error::Refused(_))));
     drop(lock);
     assert!(limiter.acquire("lock", &[], 1).await.is_ok());
-    for (policy, key, cost) in [("none", &["a"][..], 1), ("p", &[], 1), ("p", &["a", "b"], 1), ("p", &["a"], 0), ("lock", &[], 2)] {
+    for (policy, key, cost) in
+        [("none", &["a"][..], 1), ("p", &[], 1), ("p", &["a", "b"], 1), ("p", &["a"], 0), ("lock", &[], 2)]
+    {
         assert!(matches!(limiter.acquire(policy, key, cost).await, Err(Error::Invalid(_))), "{policy} {key:?} {cost}");
     }
 }

@@ -16,12 +16,14 @@ async fn gateways_whose_clocks_disagree_admit_exactly_the_limit() {
     let (upstream, redis) = (Upstream::start().await, RedisServer::start());
     let algorithms = ["fixed-window", "sliding-log", "sliding-counter", "token-bucket"];
     // Windows so long that none ends, and no token comes back, while the test runs.
-    let policy = |name: &str, limit: &str| format!("[[policy]]\nname = '{name}'\nmatch = {{ path = '/{name}' }}\n{limit}\n");
+    let policy =
+        |name: &str, limit: &str| format!("[[policy]]\nname = '{name}'\nmatch = {{ path = '/{name}' }}\n{limit}\n");
     let policies = algorithms.map(|name| policy(name, &format!("rate = '60/300d'\nalgorithm = '{name}'"))).concat();
     let toml = config(&redis, "match = { path = '/monthly' }\nrate = '60/month'\n") + &policies;
     let mut gateways = Vec::new();
     for skew in ["+0d", "+700d", "-400d"] {
-        let skewed = Gateway::prepare().upstream(&upstream).env("DONT_FAKE_MONOTONIC", "1").under(&["faketime", "-f", skew]);
+        let skewed =
+            Gateway::prepare().upstream(&upstream).env("DONT_FAKE_MONOTONIC", "1").under(&["faketime", "-f", skew]);
         gateways.push(skewed.start(&toml).await);
     }
     let dates = join_all(gateways.iter().map(|gateway| gateway.admin("GET", "/healthz").into_future())).await;
@@ -29,7 +31,8 @@ async fn gateways_whose_clocks_disagree_admit_exactly_the_limit() {
 
     for name in algorithms.into_iter().chain(["monthly"]) {
         let replies = join_all((0..210).map(|turn| gateways[turn % 3].get(&format!("/{name}")).into_future())).await;
-        let mut remaining: Vec<_> = replies.iter().filter(|reply| reply.status == 200).map(|reply| reply.remaining()).collect();
+        let mut remaining: Vec<_> =
+            replies.iter().filter(|reply| reply.status == 200).map(|reply| reply.remaining()).collect();
         remaining.sort_unstable();
         assert_eq!(remaining, (0..60).collect::<Vec<_>>(), "{name}");
         assert_eq!(replies.iter().filter(|reply| reply.status == 429).count(), 150, "{name}");
@@ -40,7 +43,8 @@ async fn gateways_whose_clocks_disagree_admit_exactly_the_limit() {
 #[tokio::test]
 async fn a_flood_is_refused_without_asking_redis_each_time() {
     let (upstream, redis) = (Upstream::start().await, RedisServer::start());
-    let gateway = Gateway::before(&upstream, &config(&redis, "rate = '3/h'\nalgorithm = 'fixed-window'\ncost = 'query:n'")).await;
+    let gateway =
+        Gateway::before(&upstream, &config(&redis, "rate = '3/h'\nalgorithm = 'fixed-window'\ncost = 'query:n'")).await;
     assert_eq!(gateway.get("/?n=2").await.status, 200);
     let started = std::time::Instant::now();
     assert_eq!(gateway.get("/?n=2").statuses(200).await, [429; 200]);

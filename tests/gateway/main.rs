@@ -1,7 +1,9 @@
 //! Black-box tests: real gateway processes, driven over real sockets.
 
+mod fleet;
 mod forward_auth;
 mod harness;
+mod overload;
 mod proxy;
 mod proxy_commands;
 mod proxy_drain;
@@ -11,3 +13,5 @@ mod proxy_tls;
 mod proxy_upstreams;
 mod proxy_websocket;
 mod reload;
+#[path = "../support/redis.rs"]
+mod test_redis;

@@ -10,7 +10,8 @@ use crate::{
 };
 
 /// Queues everything after the first request, until it is reloaded with [`FLOWING`].
-const STUCK: &str = "[[policy]]\nname = 'sale'\nkey = 'global'\nalgorithm = 'token-bucket'\nrate = '1/h'\non_limit = 'queue'\n";
+const STUCK: &str =
+    "[[policy]]\nname = 'sale'\nkey = 'global'\nalgorithm = 'token-bucket'\nrate = '1/h'\non_limit = 'queue'\n";
 const FLOWING: &str = "[[policy]]\nname = 'sale'\nkey = 'global'\nalgorithm = 'token-bucket'\nrate = '360000/h'\nburst = 1\non_limit = 'queue'\n";
 
 fn on(redis: &RedisServer, policies: &str) -> String {
@@ -42,7 +43,10 @@ async fn result(gateway: &Gateway, ticket: &str) -> Reply {
 async fn assert_delivered(gateway: &Gateway, tickets: &[String]) {
     for (number, ticket) in tickets.iter().enumerate() {
         let reply = result(gateway, ticket).await;
-        assert_eq!((reply.status, reply.text(), reply.header("x-weirgate-ticket")), (200, &*format!("body {number}"), Some("done")));
+        assert_eq!(
+            (reply.status, reply.text(), reply.header("x-weirgate-ticket")),
+            (200, &*format!("body {number}"), Some("done"))
+        );
     }
 }
 
@@ -72,7 +76,8 @@ async fn a_delivery_cut_off_by_a_kill_is_repeated_under_the_same_key() {
 
     let second = Gateway::before(&upstream, &on(&redis, FLOWING)).await;
     assert_eq!(result(&second, ticket.header("location").unwrap()).await.status, 200);
-    let keys: Vec<_> = upstream.seen()[1..].iter().map(|seen| seen.header("idempotency-key").unwrap().to_owned()).collect();
+    let keys: Vec<_> =
+        upstream.seen()[1..].iter().map(|seen| seen.header("idempotency-key").unwrap().to_owned()).collect();
     assert_eq!(keys, [ticket.json()["ticket"].as_str().unwrap(); 2]);
 }
 
@@ -103,7 +108,8 @@ async fn a_busy_upstream_is_retried_with_the_clients_own_key_until_max_wait() {
 
 #[tokio::test]
 async fn the_queue_survives_a_restart_of_redis() {
-    let (upstream, redis) = (Upstream::start().await, RedisServer::start_with(&["appendonly yes", "appendfsync always"]));
+    let (upstream, redis) =
+        (Upstream::start().await, RedisServer::start_with(&["appendonly yes", "appendfsync always"]));
     let gateway = Gateway::before(&upstream, &on(&redis, STUCK)).await;
     let tickets = fill(&gateway, 5).await;
     redis.kill();
@@ -123,7 +129,10 @@ async fn a_queue_outlives_its_policy() {
         let tickets = fill(&gateway, 1).await;
         gateway.reload(&format!("{store}{}", STUCK.replace("sale", "renamed"))).await;
         if !store.is_empty() {
-            eventually("the queue is listed", async || redis.cli(&["ZRANGE", "weirgate:{=control}:queues", "0", "-1"]).contains("sale")).await;
+            eventually("the queue is listed", async || {
+                redis.cli(&["ZRANGE", "weirgate:{=control}:queues", "0", "-1"]).contains("sale")
+            })
+            .await;
             gateway.restart().await;
         }
         assert_delivered(&gateway, &tickets).await;
@@ -148,7 +157,8 @@ async fn corrupt_entries_are_set_aside_and_block_nothing() {
 #[tokio::test]
 async fn a_request_that_expires_gets_its_other_charges_back() {
     let (upstream, redis) = (Upstream::start().await, RedisServer::start());
-    let policies = format!("{STUCK}max_wait = '1500ms'\n[[policy]]\nname = 'each'\nrate = '2/h'\nalgorithm = 'sliding-log'");
+    let policies =
+        format!("{STUCK}max_wait = '1500ms'\n[[policy]]\nname = 'each'\nrate = '2/h'\nalgorithm = 'sliding-log'");
     for toml in [on(&redis, &policies), policies.clone()] {
         let gateway = Gateway::before(&upstream, &toml).await;
         let tickets = fill(&gateway, 1).await;
@@ -161,7 +171,11 @@ async fn a_request_that_expires_gets_its_other_charges_back() {
 #[tokio::test]
 async fn a_queue_is_bounded_and_so_are_its_polls() {
     let upstream = Upstream::start().await;
-    let gateway = Gateway::before(&upstream, &format!("max_buffered_body = '8KiB'\n{STUCK}max_waiting = 2\nmax_queue_bytes = '10KiB'")).await;
+    let gateway = Gateway::before(
+        &upstream,
+        &format!("max_buffered_body = '8KiB'\n{STUCK}max_waiting = 2\nmax_queue_bytes = '10KiB'"),
+    )
+    .await;
     assert_eq!(gateway.post("/").body(vec![0; 9000]).await.status, 200);
     let mut statuses = Vec::new();
     for size in [9000, 7000, 7000, 10, 10] {
@@ -171,14 +185,19 @@ async fn a_queue_is_bounded_and_so_are_its_polls() {
     assert!(gateway.log().contains("end with this process"));
 
     let unknown = format!("/.weirgate/tickets/sale-{}", "0".repeat(32));
-    let polls: BTreeSet<_> = join_all((0..400).map(|_| gateway.get(&unknown).into_future())).await.iter().map(|reply| reply.status).collect();
+    let polls: BTreeSet<_> = join_all((0..400).map(|_| gateway.get(&unknown).into_future()))
+        .await
+        .iter()
+        .map(|reply| reply.status)
+        .collect();
     assert_eq!(polls, BTreeSet::from([404, 429]));
 }
 
 #[tokio::test]
 async fn a_client_that_leaves_while_delayed_spends_nothing() {
     let (upstream, redis) = (Upstream::start().await, RedisServer::start());
-    let policies = STUCK.replace("'queue'", "'delay'") + "max_wait = '1d'\n[[policy]]\nname = 'each'\nrate = '9/h'\nalgorithm = 'sliding-log'\nmatch = { path = '/*' }";
+    let policies = STUCK.replace("'queue'", "'delay'")
+        + "max_wait = '1d'\n[[policy]]\nname = 'each'\nrate = '9/h'\nalgorithm = 'sliding-log'\nmatch = { path = '/*' }";
     let gateway = Gateway::before(&upstream, &on(&redis, &policies)).await;
     gateway.get("/").await;
     let mut wire = Wire::connect(gateway.port.address()).await;
@@ -193,8 +212,16 @@ async fn a_client_that_leaves_while_delayed_spends_nothing() {
 #[tokio::test]
 async fn a_lock_ends_with_its_client_or_with_its_gateway() {
     let (upstream, redis) = (Upstream::start().await, RedisServer::start());
-    let lock = |lease: &str| on(&redis, &format!("[[policy]]\nname = 'lock'\nkey = 'global'\nalgorithm = 'concurrency'\nlimit = 1\nlease = '{lease}'"));
-    let (patient, mut brief) = (Gateway::before(&upstream, &lock("1h")).await, Gateway::before(&upstream, &lock("3s")).await);
+    let lock = |lease: &str| {
+        on(
+            &redis,
+            &format!(
+                "[[policy]]\nname = 'lock'\nkey = 'global'\nalgorithm = 'concurrency'\nlimit = 1\nlease = '{lease}'"
+            ),
+        )
+    };
+    let (patient, mut brief) =
+        (Gateway::before(&upstream, &lock("1h")).await, Gateway::before(&upstream, &lock("3s")).await);
     let hold = async |gateway: &Gateway| {
         let (mut wire, before) = (Wire::connect(gateway.port.address()).await, upstream.seen().len());
         wire.send("GET / HTTP/1.1\r\nHost: x\r\nx-hold: 1\r\n\r\n").await;
@@ -215,7 +242,8 @@ async fn a_lock_ends_with_its_client_or_with_its_gateway() {
 
 #[tokio::test]
 async fn stock_comes_back_when_the_request_was_never_sent() {
-    let toml = format!("upstream = 'http://{}'\n[[policy]]\nname = 's'\nkey = 'global'\nalgorithm = 'stock'", Port::claim());
+    let toml =
+        format!("upstream = 'http://{}'\n[[policy]]\nname = 's'\nkey = 'global'\nalgorithm = 'stock'", Port::claim());
     let gateway = Gateway::prepare().start(&toml).await;
     assert!(gateway.post("/").await.text().contains("never been stocked"));
     gateway.admin("PUT", "/v1/stock/s").json(serde_json::json!({ "amount": 1 })).await;
