@@ -200,8 +200,7 @@ async fn a_client_that_leaves_while_delayed_spends_nothing() {
         + "max_wait = '1d'\n[[policy]]\nname = 'each'\nrate = '9/h'\nalgorithm = 'sliding-log'\nmatch = { path = '/*' }";
     let gateway = Gateway::before(&upstream, &on(&redis, &policies)).await;
     gateway.get("/").await;
-    let mut wire = Wire::connect(gateway.port.address()).await;
-    wire.send("POST /left HTTP/1.1\r\nHost: x\r\nContent-Length: 2\r\n\r\nhi").await;
+    let wire = Wire::open(gateway.port.address(), "POST /left HTTP/1.1\nHost: x\nContent-Length: 2\n\nhi").await;
     eventually("it waits", async || gateway.metric("weirgate_waiting", &[]).await == 1.0).await;
     drop(wire);
     eventually("it leaves", async || gateway.metric("weirgate_waiting", &[]).await == 0.0).await;
@@ -223,8 +222,8 @@ async fn a_lock_ends_with_its_client_or_with_its_gateway() {
     let (patient, mut brief) =
         (Gateway::before(&upstream, &lock("1h")).await, Gateway::before(&upstream, &lock("3s")).await);
     let hold = async |gateway: &Gateway| {
-        let (mut wire, before) = (Wire::connect(gateway.port.address()).await, upstream.seen().len());
-        wire.send("GET / HTTP/1.1\r\nHost: x\r\nx-hold: 1\r\n\r\n").await;
+        let before = upstream.seen().len();
+        let wire = Wire::open(gateway.port.address(), "GET / HTTP/1.1\nHost: x\nx-hold: 1\n\n").await;
         upstream.wait_for(before + 1).await;
         wire
     };
