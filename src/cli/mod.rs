@@ -1,7 +1,9 @@
 //! The `weirgate` command.
 
 mod check;
+mod completions;
 mod demo;
+mod remote;
 mod serve;
 
 use std::{error::Error, io::Write, process::ExitCode};
@@ -27,6 +29,10 @@ enum Command {
     Serve(serve::Args),
     /// Load a configuration as `serve` does, and report its mistakes
     Check(check::Args),
+    #[command(flatten)]
+    Remote(remote::Command),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
 }
 
 /// Why a command failed, which sets the exit status.
@@ -64,6 +70,8 @@ pub fn run_command_line() -> ExitCode {
         Command::Demo(args) => block_on(demo::run(args)),
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Check(args) => check::run(args),
+        Command::Remote(command) => block_on(remote::run(command)),
+        Command::Completions(args) => completions::run(&args),
     };
     let (message, status) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,

@@ -1,0 +1,114 @@
+//! Calls to the admin API.
+
+use std::{str::FromStr, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderValue, Method, Request, StatusCode, Uri, header, request::Builder};
+use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
+use serde_json::Value;
+
+use super::table::printable;
+use crate::http_client::{self, HttpError};
+
+const TOKEN_VARIABLE: &str = "WEIRGATE_ADMIN_TOKEN";
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_ANSWER: usize = 256 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum RemoteError {
+    #[error("cannot reach the admin API at {address}: {cause}. Is the gateway running? --admin names another address")]
+    Unreachable { address: String, cause: HttpError },
+    #[error("{address} answered {status}, but not as an admin API does. --admin takes the address in admin.listen")]
+    Stranger { address: String, status: StatusCode },
+    #[error("the admin API wants its token: set {TOKEN_VARIABLE} to the value of admin.token")]
+    Unauthorized,
+    #[error("{}", printable(.0))]
+    Refused(String),
+}
+
+/// The admin listener's URL, with no final slash.
+#[derive(Clone, Debug)]
+pub(super) struct Admin(String);
+
+impl FromStr for Admin {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
+        let is_base = |url: Uri| matches!(url.scheme_str(), Some("http" | "https")) && url.query().is_none();
+        if !url.parse().is_ok_and(is_base) {
+            return Err("expected a URL such as http://127.0.0.1:8081");
+        }
+        Ok(Self(url.trim_end_matches('/').into()))
+    }
+}
+
+impl Admin {
+    /// `path` is the segments after `/v1`, not yet escaped.
+    pub(super) fn call(&self, method: Method, path: &[&str]) -> Call<'_> {
+        let path: String = path.iter().map(|segment| format!("/{}", escape(segment))).collect();
+        let (url, head) = (format!("{}/v1{path}", self.0), Request::builder().method(method));
+        Call { admin: self, url, head, body: Bytes::new(), timeout: TIMEOUT }
+    }
+
+    /// Without any credentials that the URL holds.
+    fn address(&self) -> String {
+        self.0.rsplit('@').next().unwrap_or_default().into()
+    }
+}
+
+#[must_use]
+pub(super) struct Call<'a> {
+    admin: &'a Admin,
+    url: String,
+    head: Builder,
+    body: Bytes,
+    timeout: Duration,
+}
+
+impl Call<'_> {
+    /// Adds the parameter once for each value.
+    pub(super) fn query(mut self, name: &str, values: impl IntoIterator<Item = impl ToString>) -> Self {
+        for value in values {
+            let separator = if self.url.contains('?') { '&' } else { '?' };
+            self.url = format!("{}{separator}{name}={}", self.url, escape(&value.to_string()));
+        }
+        self
+    }
+
+    pub(super) fn header(self, name: &str, value: &HeaderValue) -> Self {
+        Self { head: self.head.header(name, value), ..self }
+    }
+
+    pub(super) fn body(self, body: Value) -> Self {
+        Self { head: self.head.header(header::CONTENT_TYPE, "application/json"), body: body.to_string().into(), ..self }
+    }
+
+    pub(super) fn within(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// An answer with no content is `null`.
+    pub(super) async fn send(self) -> Result<Value, RemoteError> {
+        let mut head = self.head.uri(self.url);
+        // Not a flag, which other users of the machine could read.
+        if let Some(token) = std::env::var(TOKEN_VARIABLE).ok().filter(|token| !token.trim().is_empty()) {
+            let bearer = HeaderValue::try_from(format!("Bearer {}", token.trim()));
+            head = head.header(header::AUTHORIZATION, bearer.map_err(|_| RemoteError::Unauthorized)?);
+        }
+        let request = head.body(self.body).map_err(|error| RemoteError::Refused(error.to_string()))?;
+        let answer = http_client::send(request, self.timeout, MAX_ANSWER).await;
+        let answer = answer.map_err(|cause| RemoteError::Unreachable { address: self.admin.address(), cause })?;
+        let (status, json) = (answer.status(), serde_json::from_slice::<Value>(answer.body()).unwrap_or_default());
+        match json["detail"].as_str() {
+            _ if status == StatusCode::NO_CONTENT || (status.is_success() && json.is_object()) => Ok(json),
+            _ if status == StatusCode::UNAUTHORIZED => Err(RemoteError::Unauthorized),
+            Some(detail) => Err(RemoteError::Refused(detail.into())),
+            None => Err(RemoteError::Stranger { address: self.admin.address(), status }),
+        }
+    }
+}
+
+fn escape(text: &str) -> PercentEncode<'_> {
+    utf8_percent_encode(text, NON_ALPHANUMERIC)
+}

@@ -1,0 +1,82 @@
+//! `weirgate status`.
+
+use http::Method;
+use serde_json::Value;
+
+use super::{
+    Admin, RemoteError, Report, queues,
+    table::{entries, facts, items, printable, size, table, text},
+};
+
+pub(super) async fn show(admin: &Admin) -> Result<Report, RemoteError> {
+    Ok(Report::of(admin.call(Method::GET, &["status"]).send().await?, |status| {
+        let warnings = items(&status["warnings"]).iter().map(|warning| format!("warning: {}\n", text(warning)));
+        let sections = [
+            overview(status),
+            policies(items(&status["policies"])),
+            queues::rows(items(&status["queues"])).unwrap_or_default(),
+            warnings.collect(),
+        ];
+        sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")
+    }))
+}
+
+fn overview(status: &Value) -> String {
+    let draining = if status["draining"] == true { ", draining" } else { "" };
+    let gateway = format!("weirgate {}, configuration {}{draining}", text(&status["version"]), text(&status["config"]));
+    let outcomes = entries(&status["requests"]).filter(|(outcome, count)| *outcome == "allowed" || **count != 0);
+    let requests: Vec<_> = outcomes.map(|(outcome, count)| format!("{} {}", text(count), printable(outcome))).collect();
+    facts([
+        ("Gateway", gateway),
+        ("Store", store(&status["store"])),
+        ("Requests", format!("{} (this gateway, since it started)", requests.join(", "))),
+        ("Bans", text(&status["bans"])),
+    ])
+}
+
+fn store(store: &Value) -> String {
+    if store["kind"] == "memory" {
+        return format!("memory, {} counters", text(&store["local_keys"]));
+    }
+    let health = |of: &Value| if of["up"] == true { "up" } else { "DOWN" };
+    let nodes = items(&store["nodes"]).iter().map(|node| {
+        let detail = match (&node["error"], &node["max_memory"]) {
+            (Value::Null, Value::Null) => format!("{} used", size(&node["used_memory"])),
+            (Value::Null, most) => format!("{} used of {}", size(&node["used_memory"]), size(most)),
+            (error, _) => text(error),
+        };
+        format!("\n  {} {}, {detail}", text(&node["address"]), health(node))
+    });
+    format!("redis, {}{}", health(store), nodes.collect::<String>())
+}
+
+/// A row for each tier that a policy has decided for.
+fn policies(policies: &[Value]) -> String {
+    let rows = policies.iter().flat_map(|policy| {
+        let mut tiers: Vec<_> = entries(&policy["decisions"]).map(|(tier, counts)| (tier.as_str(), counts)).collect();
+        if tiers.is_empty() {
+            tiers.push(("-", &Value::Null));
+        }
+        tiers.into_iter().map(|(tier, counts)| row(policy, tier, counts))
+    });
+    table(["POLICY", "TIER", "LIMIT", ">ALLOWED", ">WAITED", ">REFUSED", ">SHARE"], rows)
+}
+
+fn row(policy: &Value, tier: &str, counts: &Value) -> [String; 7] {
+    let sum = |outcomes: &[&str]| outcomes.iter().filter_map(|outcome| counts[outcome].as_u64()).sum::<u64>();
+    let (allowed, waited) = (sum(&["allowed"]), sum(&["delayed", "queued"]));
+    let refused = sum(&["rejected", "shadowed", "unavailable"]);
+    let share = match allowed + waited + refused {
+        0 => "-".into(),
+        total => format!("{:.1}%", 100.0 * refused as f64 / total as f64),
+    };
+    [
+        format!("{}{}", text(&policy["name"]), if policy["shadow"] == true { " (shadow)" } else { "" }),
+        printable(tier),
+        text(policy["tiers"].get(tier).unwrap_or(&policy["limit"])),
+        allowed.to_string(),
+        waited.to_string(),
+        refused.to_string(),
+        share,
+    ]
+}

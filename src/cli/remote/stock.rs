@@ -1,0 +1,54 @@
+//! `weirgate stock`.
+
+use clap::Args;
+use http::{HeaderValue, Method};
+use serde_json::{Value, json};
+
+use super::{
+    Admin, RemoteError, Report,
+    table::{items, table, text, time},
+    usage::PolicyKey,
+};
+
+#[derive(Debug, Args)]
+pub(in crate::cli) struct Stock {
+    #[command(flatten)]
+    key: PolicyKey,
+    /// Make this the amount
+    #[arg(long, value_name = "AMOUNT", conflicts_with_all = ["add", "idempotency_key"])]
+    set: Option<u64>,
+    /// Add to the amount
+    #[arg(long, value_name = "AMOUNT")]
+    add: Option<u64>,
+    /// Makes a repeat of this top-up add nothing
+    #[arg(long, value_name = "TEXT", requires = "add")]
+    idempotency_key: Option<HeaderValue>,
+}
+
+impl Stock {
+    pub(super) async fn run(&self, admin: &Admin) -> Result<Report, RemoteError> {
+        let call = |method| self.key.call(admin, method, "stock");
+        let mut call = match (self.set, self.add) {
+            (Some(amount), _) => call(Method::PUT).body(json!({"amount": amount})),
+            (_, Some(add)) => call(Method::POST).body(json!({"add": add})),
+            _ => call(Method::GET),
+        };
+        if let Some(key) = &self.idempotency_key {
+            call = call.header("idempotency-key", key);
+        }
+        Ok(Report::of(call.send().await?, show))
+    }
+}
+
+fn show(stock: &Value) -> String {
+    let left = match &stock["amount"] {
+        _ if stock["stocked"] == false => "Never stocked.".into(),
+        amount if amount == 0 => "Sold out.".into(),
+        amount => format!("{} left.", text(amount)),
+    };
+    let row = |entry: &Value| [time(&entry["time"]), text(&entry["amount"]), text(&entry["reference"])];
+    match items(&stock["log"]) {
+        [] => left,
+        log => format!("{left}\n\n{}", table(["WITHDRAWN", ">AMOUNT", "REFERENCE"], log.iter().map(row))),
+    }
+}
