@@ -3,6 +3,7 @@
 mod bans;
 mod body;
 mod counter;
+mod dashboard;
 mod error;
 mod guard;
 mod keys;
@@ -12,6 +13,7 @@ mod queues;
 mod reload;
 mod status;
 mod stock;
+mod top;
 mod usage;
 mod users;
 
@@ -34,6 +36,7 @@ fn routes() -> Vec<(&'static str, MethodRouter<Gateway>)> {
         ("/healthz", get(probes::alive)),
         ("/readyz", get(probes::ready)),
         ("/v1/status", get(status::read)),
+        ("/v1/top", get(top::list)),
         ("/v1/openapi.json", get(openapi::read)),
         ("/v1/bans", get(bans::list).delete(bans::lift_all)),
         // The rest of the path, so that a CIDR's slash needs no escape.
@@ -49,7 +52,7 @@ fn routes() -> Vec<(&'static str, MethodRouter<Gateway>)> {
 }
 
 pub(crate) fn router(gateway: Gateway) -> Router {
-    let api = routes().into_iter().fold(Router::new(), |router, (path, methods)| router.route(path, methods));
+    let api = routes().into_iter().fold(dashboard::router(), |router, (path, methods)| router.route(path, methods));
     api.fallback(async || ApiError::not_found("There is no such route; /v1/openapi.json lists them."))
         .layer(from_fn_with_state(gateway.clone(), guard::check))
         .layer(map_response(error::as_problem))

@@ -9,7 +9,7 @@ use utoipa::{
     },
 };
 
-use super::{ApiError, bans, keys, probes, queues, reload, status, stock, usage, users};
+use super::{ApiError, bans, keys, probes, queues, reload, status, stock, top, usage, users};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -19,6 +19,7 @@ use super::{ApiError, bans, keys, probes, queues, reload, status, stock, usage, 
         probes::alive,
         probes::ready,
         status::read,
+        top::list,
         read,
         bans::list,
         bans::lift_all,

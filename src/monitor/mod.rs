@@ -8,7 +8,7 @@ mod top;
 pub(crate) use alerts::watch_for_alerts;
 pub(crate) use top::Top;
 #[cfg(feature = "gateway")]
-pub(crate) use top::{MOST_LISTED, Measure};
+pub(crate) use top::{Listed, MOST_LISTED, Measure};
 
 use crate::store::{Command, Key, Reply, Store, StoreError};
 

@@ -56,6 +56,17 @@ impl Subject {
         Self(text.into())
     }
 
+    /// Each part, with its form: `plain`, `digest`, or the `address` that stands in for it.
+    #[cfg(feature = "gateway")]
+    pub(crate) fn parts(&self) -> impl Iterator<Item = (&'static str, Self)> {
+        let form = |part: &str| match part.chars().next() {
+            Some('#') => "digest",
+            Some('!') => "address",
+            _ => "plain",
+        };
+        self.0.split('|').map(move |part| (form(part), Self::from_stored(part)))
+    }
+
     pub(crate) fn as_str(&self) -> &str {
         &self.0
     }

@@ -18,7 +18,7 @@ use std::{
 pub(crate) use board::Measure;
 use futures_util::future::join_all;
 #[cfg(feature = "gateway")]
-pub(crate) use listing::MOST_LISTED;
+pub(crate) use listing::{Listed, MOST_LISTED};
 use parking_lot::Mutex;
 
 use self::{
