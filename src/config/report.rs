@@ -48,7 +48,10 @@ impl<'a> Listing<'a> {
     pub(super) fn syntax_error(&self, errors: &[toml::de::Error], document: &DeTable<'_>) -> ConfigError {
         let mut lines = BTreeSet::new();
         let errors = errors.iter().filter(|error| lines.insert(error.span().map(|span| self.line_of(span.start).0)));
-        let findings = errors.map(|error| Finding { span: error.span(), message: error.message().into() });
+        let findings = errors.map(|error| {
+            let line = error.span().map_or("", |span| &self.text[self.line_of(span.start).1]);
+            Finding { span: error.span(), message: format!("{}{}", error.message(), likely_cause(line)) }
+        });
         self.error(findings.collect(), document)
     }
 
@@ -78,6 +81,19 @@ impl<'a> Listing<'a> {
         let start = self.line_starts[number - 1];
         let end = self.line_starts.get(number).copied().unwrap_or(self.text.len());
         (number, start..start + self.text[start..end].trim_end_matches(['\r', '\n']).len())
+    }
+}
+
+/// What pasting from a page or a chat leaves behind, and the parser's own words do not explain.
+fn likely_cause(line: &str) -> &'static str {
+    if line.contains(['\u{a0}', '\u{200b}', '\u{202f}', '\u{3000}', '\u{feff}']) {
+        "; the line has a no-break or invisible space, so type it afresh"
+    } else if line.contains(['“', '”', '‘', '’']) {
+        "; the line has curly quotes, where TOML needs straight ones"
+    } else if line.trim_start().starts_with("```") {
+        "; remove the Markdown fence"
+    } else {
+        ""
     }
 }
 

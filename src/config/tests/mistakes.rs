@@ -110,6 +110,9 @@ fn mistakes_in_other_sections_are_named() {
     let cases = [
         ("", "empty"),
         ("\u{feff}# nothing yet\r\n", "empty"),
+        ("listen\u{a0}= ':80'", "no-break"),
+        ("listen = “:80”", "curly quotes"),
+        ("```toml", "Markdown fence"),
         ("[[policies]]", "`policy`?"),
         ("listen = 8080", "address and port"),
         ("upstream = 'shop:3000'", "`http://shop:3000`"),
