@@ -1,8 +1,10 @@
 //! Black-box tests: real gateway processes, driven over real sockets.
 
+mod examples;
 mod fleet;
 mod forward_auth;
 mod harness;
+mod identity;
 mod overload;
 mod proxy;
 mod proxy_commands;
