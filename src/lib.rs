@@ -39,6 +39,8 @@ mod overload;
 mod policy;
 #[cfg(feature = "gateway")]
 mod proxy;
+#[cfg(feature = "gateway")]
+mod replay;
 mod request;
 mod response;
 #[cfg(feature = "gateway")]

@@ -3,7 +3,9 @@
 mod check;
 mod completions;
 mod demo;
+mod explain;
 mod remote;
+mod replay;
 mod serve;
 
 use std::{error::Error, io::Write, process::ExitCode};
@@ -33,6 +35,10 @@ enum Command {
     Remote(remote::Command),
     /// Print a completion script for a shell
     Completions(completions::Args),
+    /// Show who a request is taken for, which policies it meets, and why not the others
+    Explain(explain::Args),
+    /// Run access logs through the policies, and show what they would refuse
+    Replay(replay::Args),
 }
 
 /// Why a command failed, which sets the exit status.
@@ -72,6 +78,8 @@ pub fn run_command_line() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Remote(command) => block_on(remote::run(command)),
         Command::Completions(args) => completions::run(&args),
+        Command::Explain(args) => explain::run(args),
+        Command::Replay(args) => replay::run(args),
     };
     let (message, status) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,

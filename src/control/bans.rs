@@ -88,7 +88,7 @@ impl Bans {
         self.change(|set| std::mem::replace(set, fresh))
     }
 
-    pub(super) fn expire(&self, now: Millis) {
+    pub(crate) fn expire(&self, now: Millis) {
         let ended: Vec<Target> = {
             let set = self.set.read();
             set.by_end

@@ -74,16 +74,20 @@ impl Engine {
 
     /// Counts the refusal of a request whose policies would have let it wait.
     pub(crate) async fn strike_late(&self, case: &Case, ruling: &mut Ruling) {
-        let waiting = ruling.refusing().map(|position| case.policy(position)).filter(|policy| policy.bans_late());
-        let strikes = waiting.filter_map(|policy| {
-            self.strike(policy, &ban_target(&case.snapshot.config, policy, &case.caller, case.address_is_shared)?, None)
-        });
-        let operation = Arc::new(Operation::new([], strikes.collect()));
+        let operation = Arc::new(self.late_strikes(case, ruling));
         if !operation.commands.is_empty()
             && let Ok(outcome) = self.store.apply(operation.clone(), Instant::now()).await
         {
             ruling.ban = ruling.ban.max(self.enforce_bans(&operation, &outcome));
         }
+    }
+
+    pub(crate) fn late_strikes(&self, case: &Case, ruling: &Ruling) -> Operation {
+        let waiting = ruling.refusing().map(|position| case.policy(position)).filter(|policy| policy.bans_late());
+        let strikes = waiting.filter_map(|policy| {
+            self.strike(policy, &ban_target(&case.snapshot.config, policy, &case.caller, case.address_is_shared)?, None)
+        });
+        Operation::new([], strikes.collect())
     }
 
     /// Gives back what a ruling charged, for a request that has gone.

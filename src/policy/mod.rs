@@ -8,6 +8,8 @@ mod subject;
 
 pub(crate) use compiled::{CompiledPolicy, Policies};
 pub(crate) use plan::{Charge, Plan, PlanError, Scope};
+#[cfg(feature = "gateway")]
+pub(crate) use select::Miss;
 pub(crate) use subject::Subject;
 
 use crate::{identity::Caller, request::RequestView};

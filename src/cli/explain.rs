@@ -1,0 +1,228 @@
+//! `weirgate explain`.
+
+use std::{
+    fmt::{self, Formatter},
+    io::{Write, stdout},
+    net::IpAddr,
+    path::PathBuf,
+};
+
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri, header};
+use jiff::SignedDuration;
+
+use super::Failure;
+use crate::{
+    Config, ConfigError, Identity,
+    config::{Condition, JwtKey, OnLimit},
+    identity::Caller,
+    limiter::{Engine, Inquiry, Turned},
+    policy::{CompiledPolicy, Facts, Miss, PlanError, Scope, Subject},
+    replay::{offline_engine, printable},
+    request::{BodyView, RequestView},
+    store::Step,
+};
+
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// The configuration file
+    #[arg(short, long, value_name = "FILE")]
+    config: PathBuf,
+    /// Such as GET
+    #[arg(value_parser = |text: &str| text.to_ascii_uppercase().parse::<Method>())]
+    method: Method,
+    /// A whole URL, or a path
+    #[arg(value_parser = parse_url)]
+    url: Uri,
+    /// A header, as `name: value`; may be repeated
+    #[arg(short = 'H', long = "header", value_name = "HEADER")]
+    headers: Vec<String>,
+    /// The address that the connection comes from
+    #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1")]
+    ip: IpAddr,
+    /// The body, for policies that read `json:` or `form:`
+    #[arg(short, long, value_name = "BODY")]
+    data: Option<String>,
+    /// Take the caller for this user, in place of an API key or a token
+    #[arg(long, value_name = "ID")]
+    user: Option<String>,
+    /// The tier of that user, unless the file gives one
+    #[arg(long, requires = "user")]
+    tier: Option<String>,
+}
+
+pub(super) fn run(args: Args) -> Result<(), Failure> {
+    let config = Config::from_file(&args.config)?;
+    let mut headers = parse_headers(&args.headers)?;
+    // As with curl, a `Host` header beats the URL.
+    let path = args.url.path_and_query().filter(|_| headers.contains_key(header::HOST));
+    let uri = path.map_or(args.url.clone(), |path| path.clone().into());
+    let mut notes = blind_spots(&config);
+    let engine = offline_engine(config).map_err(|error| Failure::Other(error.into()))?;
+
+    let sent = headers.len();
+    engine.snapshot().identifier.strip_untrusted(Some(args.ip), &mut headers);
+    if headers.len() < sent {
+        notes.push(format!("Identity headers are dropped, since {} is not in identity.trusted_peers.", args.ip));
+    }
+    let client = &engine.config().client;
+    if headers.contains_key(&client.address_header) && !client.trusted_proxies.contains(args.ip.to_canonical()) {
+        notes
+            .push(format!("{} is ignored, since {} is not in client.trusted_proxies.", client.address_header, args.ip));
+    }
+    let claimed = args.user.map(|user| Identity::new(user).with_tier(args.tier.unwrap_or_default()));
+    let body = BodyView::Read(args.data.as_deref().unwrap_or_default().as_bytes());
+    let view = RequestView::new(&args.method, &uri, &headers, body);
+    let inquiry = Inquiry { view, peer: Some(args.ip), claimed: claimed.as_ref(), scope: Scope::Whole };
+    Ok(write!(stdout(), "{}", fmt::from_fn(|out| explain(out, &engine, &inquiry, &notes)))?)
+}
+
+fn explain(out: &mut Formatter<'_>, engine: &Engine, inquiry: &Inquiry<'_>, notes: &[String]) -> fmt::Result {
+    let (snapshot, view) = (engine.snapshot(), &inquiry.view);
+    let (config, caller) = (&snapshot.config, engine.identify(&snapshot, inquiry));
+    // Without the query, which may hold a key.
+    writeln!(out, "{} {}", view.method, printable(view.uri.path()))?;
+    if !view.path.is_normal() {
+        row(out, "normal form", String::from_utf8_lossy(view.path.normal()))?;
+    }
+    view.host().iter().try_for_each(|host| row(out, "host", String::from_utf8_lossy(host)))?;
+    caller.address.iter().try_for_each(|address| row(out, "address", address))?;
+    row(out, "user", caller.user.as_deref().unwrap_or("none"))?;
+    caller.tenant.iter().try_for_each(|tenant| row(out, "tenant", tenant))?;
+    row(out, "tier", &caller.tier)?;
+    if config.identity.jwt.is_some() {
+        row(out, "token", if caller.claims.is_some() { "verified" } else { "none that verifies" })?;
+    }
+
+    let mut misses = Vec::new();
+    for policy in snapshot.policies.all() {
+        match policy.assess(config, Facts { view, caller: &caller }, inquiry.scope) {
+            Ok(Ok((subject, step))) => describe_charge(out, policy, &subject, &step)?,
+            Ok(Err(miss)) => misses.push((policy, describe_miss(policy, miss, &caller))),
+            Err(error) => misses.push((policy, describe_error(&error).to_owned())),
+        }
+    }
+    if !misses.is_empty() {
+        writeln!(out)?;
+    }
+    for (policy, reason) in &misses {
+        writeln!(out, "{} does not apply: {}", policy.name, printable(reason))?;
+    }
+
+    let opened =
+        engine.screen(config, &caller, || engine.store.now()).and_then(|()| engine.open(&snapshot, inquiry, &caller));
+    match opened {
+        Ok(case) if case.charges.is_empty() => writeln!(out, "\nNo policy limits this request.")?,
+        Ok(_) => {}
+        Err(Turned::Denied) => writeln!(out, "\nThe answer is 403 before any policy: the address is in client.deny.")?,
+        Err(Turned::Banned(_)) => writeln!(out, "\nThe answer is 403 before any policy: the caller is banned.")?,
+        Err(Turned::Unplanned(error)) => {
+            let status = if matches!(error, PlanError::Invalid(_)) { "400" } else { "an error" };
+            writeln!(out, "\nThe answer is {status}, and nothing is charged. {}", describe_error(&error))?;
+        }
+    }
+    notes.iter().try_for_each(|note| writeln!(out, "\nNote: {note}"))
+}
+
+fn row(out: &mut Formatter<'_>, name: &str, value: impl fmt::Display) -> fmt::Result {
+    writeln!(out, "  {name:<12}{}", printable(&value.to_string()))
+}
+
+fn describe_charge(out: &mut Formatter<'_>, policy: &CompiledPolicy, subject: &Subject, step: &Step) -> fmt::Result {
+    writeln!(out, "\n{} applies", policy.name)?;
+    row(out, "limit", format_args!("{} ({})", step.rule, step.rule.algorithm.name()))?;
+    let stands_in = subject.as_str().split('|').any(|part| part.starts_with('!'));
+    let remark = if stands_in { " (the address stands in for what the request lacks)" } else { "" };
+    row(out, "key", format_args!("{} = {subject}{remark}", list(&policy.key.sources, " | ")))?;
+    row(out, "cost", step.cost)?;
+    let span = |millis| format!("{:#}", SignedDuration::from_millis(millis));
+    let over = match policy.on_limit {
+        _ if policy.shadow => "only counted, since this is a shadow policy".to_owned(),
+        OnLimit::Reject => format!("refused with {}", policy.refusal_status.as_u16()),
+        OnLimit::Delay { max_wait, .. } => format!("delayed for up to {}", span(max_wait)),
+        OnLimit::Queue { max_wait, .. } => format!("queued for up to {}", span(max_wait)),
+    };
+    row(out, "when over", over)?;
+    let Some(ban) = policy.ban.as_ref().filter(|_| !policy.shadow) else { return Ok(()) };
+    let lengths = list(ban.lengths.iter().map(|length| length.map_or("ever".into(), span)), ", then ");
+    row(out, "ban", format_args!("on refusal {} within {}, for {lengths}", ban.after, span(ban.within)))
+}
+
+fn describe_miss(policy: &CompiledPolicy, miss: Miss<'_>, caller: &Caller) -> String {
+    let wanted = |what: &str, of: fn(&Condition) -> String| match &policy.matches[..] {
+        [only] => format!("the {what} is not {}", of(only)),
+        all => format!("none of these holds: {}", list(all.iter().map(describe_condition), "; ")),
+    };
+    match miss {
+        Miss::Method => wanted("method", |condition| list(&condition.methods, " or ")),
+        Miss::Host => wanted("host", |condition| list(&condition.hosts, " or ")),
+        Miss::Path => wanted("path", |condition| list(&condition.paths, " or ")),
+        Miss::Tier => wanted("tier", |condition| list(&condition.tiers, " or ")),
+        Miss::When(source) if policy.matches.len() == 1 => {
+            format!("`{source}` does not have a value that `when` names")
+        }
+        Miss::When(_) => wanted("request", describe_condition),
+        Miss::Excepted => format!("`except` holds: {}", list(policy.except.iter().map(describe_condition), "; or ")),
+        Miss::Preflight => "a CORS preflight is charged only to policies that name OPTIONS".into(),
+        Miss::OutOfScope => "it needs the body or the response".into(),
+        Miss::Exempt => "the address is in client.exempt".into(),
+        Miss::Unlimited => format!("it is unlimited for this caller, of tier {}", caller.tier),
+        Miss::KeyMissing(source) => format!("the request lacks `{source}`, and on_missing is skip"),
+    }
+}
+
+/// Leaves out the values of `when`, which may be secrets.
+fn describe_condition(condition: &Condition) -> String {
+    let parts = [
+        ("method", list(&condition.methods, " or ")),
+        ("host", list(&condition.hosts, " or ")),
+        ("path", list(&condition.paths, " or ")),
+        ("tier", list(&condition.tiers, " or ")),
+        ("when", list(condition.when.iter().map(|(source, _)| source), " and ")),
+    ];
+    list(parts.iter().filter(|(_, values)| !values.is_empty()).map(|(name, values)| format!("{name} {values}")), ", ")
+}
+
+fn describe_error(error: &PlanError) -> &str {
+    match error {
+        PlanError::Invalid(reason) => reason,
+        PlanError::TooManyPolicies => "More than 64 policies match.",
+        PlanError::NeedsBody => "A policy needs the body.",
+        PlanError::NeedsPeer => "A policy needs the client's address.",
+    }
+}
+
+fn list(items: impl IntoIterator<Item: ToString>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// What a running gateway knows, and the file does not say.
+fn blind_spots(config: &Config) -> Vec<String> {
+    let has_jwks = config.identity.jwt.as_ref().is_some_and(|jwt| matches!(jwt.key, JwtKey::Jwks(_)));
+    let notes = [
+        (
+            config.store.redis.is_some(),
+            "Redis is not asked, so bans and users set through the admin API are not shown.",
+        ),
+        (has_jwks, "identity.jwt.jwks_url is not fetched, so no token is believed. Give --user and --tier instead."),
+    ];
+    notes.into_iter().filter(|(holds, _)| *holds).map(|(_, note)| note.to_owned()).collect()
+}
+
+fn parse_url(text: &str) -> Result<Uri, String> {
+    let has_scheme = text.split_once("://").is_some_and(|(scheme, _)| !scheme.contains(['/', '?']));
+    let whole = if text.starts_with('/') || text == "*" || has_scheme { text.into() } else { format!("http://{text}") };
+    whole.replace(' ', "%20").parse().map_err(|error| format!("{error}; write /path or http://host/path"))
+}
+
+/// Not left to clap, whose error would repeat a credential.
+fn parse_headers(lines: &[String]) -> Result<HeaderMap, ConfigError> {
+    let mut headers = HeaderMap::new();
+    for (number, line) in (1..).zip(lines) {
+        let parsed = line.split_once(':').and_then(|(name, value)| {
+            let (name, value) = (name.trim().parse::<HeaderName>().ok()?, value.trim().as_bytes());
+            headers.try_append(name, HeaderValue::from_bytes(value).ok()?).ok()
+        });
+        parsed.ok_or_else(|| ConfigError::refusal(format!("header {number} is not of the form `name: value`")))?;
+    }
+    Ok(headers)
+}

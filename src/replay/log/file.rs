@@ -1,0 +1,141 @@
+//! One log, plain or gzipped, read a line at a time.
+
+use std::{
+    fs::File,
+    io::{self, BufRead, BufReader, Cursor, Read},
+    path::PathBuf,
+};
+
+use flate2::read::MultiGzDecoder;
+use indicatif::ProgressBar;
+
+use super::{
+    Entry,
+    line::{Line, Unreadable},
+};
+use crate::algorithm::Millis;
+
+const LONGEST_LINE: u64 = 256 << 10;
+const BUFFER_SIZE: usize = 64 << 10;
+const GZIP: &[u8] = b"\x1f\x8b";
+const BOM: &[u8] = b"\xef\xbb\xbf";
+/// How files start that must be converted first, what they are, and what converts them.
+const FOREIGN: [(&[u8], &str, &str); 6] = [
+    (b"\x28\xb5\x2f\xfd", "compressed with zstd", "zstdcat"),
+    (b"\xfd7zX", "compressed with xz", "xzcat"),
+    (b"BZh", "compressed with bzip2", "bzcat"),
+    (b"PK\x03\x04", "a zip archive", "unzip -p"),
+    (b"\xff\xfe", "UTF-16 text", "iconv -f utf-16 -t utf-8"),
+    (b"\xfe\xff", "UTF-16 text", "iconv -f utf-16 -t utf-8"),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Input {
+    Stdin,
+    File(PathBuf),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum LogError {
+    #[error("cannot read {name}: {error}")]
+    Io { name: String, error: io::Error },
+    #[error("{name} is {kind}: pipe it in through `{tool}`")]
+    Foreign { name: String, kind: &'static str, tool: &'static str },
+    #[error("{0} is empty, so it has no readable line")]
+    Empty(String),
+    #[error(
+        "{name} has no readable line (line {line}: {reason}); replay reads common and combined access logs, \
+         and the JSON ones of nginx, Caddy, Traefik and weirgate"
+    )]
+    NoRequest { name: String, line: u64, reason: Unreadable },
+}
+
+pub(super) struct LogFile {
+    name: String,
+    reader: BufReader<Box<dyn Read>>,
+    text: Vec<u8>,
+    line_number: u64,
+    first_failure: Option<(u64, Unreadable)>,
+    /// Of the last two lines that could be read.
+    times: Option<[Millis; 2]>,
+}
+
+impl LogFile {
+    pub(super) fn open(input: &Input, progress: &ProgressBar) -> Result<Self, LogError> {
+        let (name, opened): (_, io::Result<Box<dyn Read>>) = match input {
+            Input::Stdin => ("standard input".to_owned(), Ok(Box::new(io::stdin()))),
+            Input::File(path) => (path.display().to_string(), File::open(path).map(|file| Box::new(file) as _)),
+        };
+        let failed = |error| LogError::Io { name: name.clone(), error };
+        let (mut bytes, mut start) = (progress.wrap_read(opened.map_err(failed)?), Vec::new());
+        bytes.by_ref().take(4).read_to_end(&mut start).map_err(failed)?;
+        if let Some(&(_, kind, tool)) = FOREIGN.iter().find(|(magic, ..)| start.starts_with(magic)) {
+            return Err(LogError::Foreign { name, kind, tool });
+        }
+        let (is_gzip, bytes) = (start.starts_with(GZIP), Cursor::new(start).chain(bytes));
+        let plain: Box<dyn Read> = if is_gzip { Box::new(MultiGzDecoder::new(bytes)) } else { Box::new(bytes) };
+        let reader = BufReader::with_capacity(BUFFER_SIZE, plain);
+        Ok(Self { name, reader, text: Vec::new(), line_number: 0, first_failure: None, times: None })
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(super) fn line_number(&self) -> u64 {
+        self.line_number
+    }
+
+    /// The earlier of the last two times, so that one line with a wild date moves nothing.
+    pub(super) fn reached(&self) -> Millis {
+        self.times.map_or(Millis::MIN, |[older, newer]| older.min(newer))
+    }
+
+    /// Whether it has had only blank lines so far.
+    pub(super) fn is_empty(&self) -> bool {
+        self.times.is_none() && self.first_failure.is_none()
+    }
+
+    pub(super) fn check_any_was_read(&self) -> Result<(), LogError> {
+        match (self.times, self.first_failure) {
+            (Some(_), _) => Ok(()),
+            (None, Some((line, reason))) => Err(LogError::NoRequest { name: self.name.clone(), line, reason }),
+            (None, None) => Err(LogError::Empty(self.name.clone())),
+        }
+    }
+
+    /// The next line that is not blank, or `None` at the end.
+    pub(super) fn read_into<'l>(
+        &mut self,
+        line: &'l mut Line<'_>,
+    ) -> Result<Option<Result<Entry<'l>, Unreadable>>, LogError> {
+        let parsed = loop {
+            let is_whole = self.fill().map_err(|error| LogError::Io { name: self.name.clone(), error })?;
+            if self.text.is_empty() {
+                return Ok(None);
+            }
+            self.line_number += 1;
+            match self.text.strip_prefix(BOM).unwrap_or(&self.text).trim_ascii() {
+                _ if !is_whole => break Err(Unreadable::TooLong),
+                b"" => {}
+                text => break line.parse(text),
+            }
+        };
+        match &parsed {
+            Ok(entry) => self.times = Some([self.times.map_or(Millis::MIN, |[_, newer]| newer), entry.head.time]),
+            Err(reason) => _ = self.first_failure.get_or_insert((self.line_number, *reason)),
+        }
+        Ok(Some(parsed))
+    }
+
+    /// Returns whether the whole line fitted.
+    fn fill(&mut self) -> io::Result<bool> {
+        self.text.clear();
+        let length = self.reader.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut self.text)?;
+        let is_whole = (length as u64) < LONGEST_LINE || self.text.ends_with(b"\n");
+        if !is_whole {
+            self.reader.skip_until(b'\n')?;
+        }
+        Ok(is_whole)
+    }
+}

@@ -1,0 +1,85 @@
+//! The ways that logs write the time.
+
+use std::ops::Range;
+
+use jiff::{Timestamp, civil::DateTime, tz::Offset};
+
+use crate::algorithm::Millis;
+
+/// From 1980 to 2200. Any other number is not a time.
+const PLAUSIBLE: Range<Millis> = 315_532_800_000..7_258_118_400_000;
+
+/// Remembers the last time written as a date, which the next line usually repeats.
+#[derive(Default)]
+pub(super) struct TimeReader {
+    text: Vec<u8>,
+    time: Option<Millis>,
+}
+
+impl TimeReader {
+    pub(super) fn read(&mut self, text: &[u8]) -> Option<Millis> {
+        if text != self.text {
+            let written = std::str::from_utf8(text).ok()?.trim_matches(['[', ']', ' ']);
+            if written.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.') {
+                return since_epoch(written);
+            }
+            self.time = as_date(written).map(Timestamp::as_millisecond).filter(|time| PLAUSIBLE.contains(time));
+            text.clone_into(&mut self.text);
+        }
+        self.time
+    }
+}
+
+/// In seconds, milliseconds, microseconds or nanoseconds: only one of them is plausible.
+fn since_epoch(text: &str) -> Option<Millis> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let whole: i64 = whole.parse().ok()?;
+    let digits = fraction.bytes().take_while(u8::is_ascii_digit).zip([100, 10, 1]);
+    let millis: Millis = digits.map(|(digit, weight)| Millis::from(digit - b'0') * weight).sum();
+    let readings = [whole.saturating_mul(1000).saturating_add(millis), whole, whole / 1000, whole / 1_000_000];
+    readings.into_iter().find(|time| PLAUSIBLE.contains(time))
+}
+
+/// A time without a zone is taken as UTC.
+fn as_date(text: &str) -> Option<Timestamp> {
+    let in_utc = |civil: DateTime| Offset::UTC.to_timestamp(civil).ok();
+    if text.get(4..5) == Some("-") {
+        let spaced = || Timestamp::strptime("%Y-%m-%d %H:%M:%S%.f %z", text).ok();
+        return text.parse().ok().or_else(spaced).or_else(|| in_utc(text.parse().ok()?));
+    }
+    let mut zoneless = ["%d/%b/%Y:%H:%M:%S%.f", "%Y/%m/%d %H:%M:%S%.f"].into_iter();
+    Timestamp::strptime("%d/%b/%Y:%H:%M:%S%.f %z", text)
+        .ok()
+        .or_else(|| zoneless.find_map(|format| in_utc(DateTime::strptime(format, text).ok()?)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_spelling_gives_the_same_instant() {
+        let spellings = [
+            "03/Mar/2026:13:00:00.250 +0300",
+            "3/mar/2026:10:00:00.25",
+            "2026-03-03T05:00:00.250123-05:00",
+            "2026-03-03T10:00:00.250+0000",
+            "2026-03-03 11:00:00.250 +0100",
+            "2026-03-03 10:00:00.250",
+            "2026/03/03 10:00:00.250",
+            "1772532000.2504",
+            "1772532000250",
+            "1772532000250000000",
+        ];
+        for text in spellings {
+            assert_eq!(TimeReader::default().read(text.as_bytes()), Some(1_772_532_000_250), "{text}");
+        }
+    }
+
+    #[test]
+    fn what_is_doubtful_is_not_a_time() {
+        for text in ["", "-", "0.004", "03/04/2026 10:00:00", "31/Feb/2026:10:00:00 +0000", "0001-01-01T00:00:00Z"] {
+            assert_eq!(TimeReader::default().read(text.as_bytes()), None, "{text}");
+        }
+    }
+}
