@@ -89,7 +89,10 @@ impl Control {
             self.catch_up().await?;
             let current =
                 expected.as_ref().map(|stored| decode_user(stored).ok_or_else(|| unreadable("user"))).transpose()?;
-            let edited = edit(current);
+            let edited = edit(current.clone());
+            if edited == current {
+                return Ok(());
+            }
             if let Some(holder) = self.users.other_holder(id, edited.as_ref()) {
                 return Err(UserError::KeyTaken(holder));
             }
