@@ -1,5 +1,13 @@
 //! Black-box tests: real gateway processes, driven over real sockets.
 
+mod admin;
+mod admin_stock;
+mod admin_users;
+mod callers;
+mod callers_bans;
+mod callers_costs;
+mod callers_setup;
+mod cli;
 mod examples;
 mod fleet;
 mod forward_auth;
