@@ -6,6 +6,7 @@ mod demo;
 mod explain;
 mod remote;
 mod replay;
+mod health;
 mod serve;
 
 use std::{error::Error, io::Write, process::ExitCode};
@@ -39,6 +40,8 @@ enum Command {
     Explain(explain::Args),
     /// Run access logs through the policies, and show what they would refuse
     Replay(replay::Args),
+    /// Exit 0 if the gateway is taking traffic, and 1 if not
+    Health(health::Args),
 }
 
 /// Why a command failed, which sets the exit status.
@@ -80,6 +83,7 @@ pub fn run_command_line() -> ExitCode {
         Command::Completions(args) => completions::run(&args),
         Command::Explain(args) => explain::run(args),
         Command::Replay(args) => replay::run(args),
+        Command::Health(args) => block_on(health::run(args)),
     };
     let (message, status) = match outcome {
         Ok(()) => return ExitCode::SUCCESS,
