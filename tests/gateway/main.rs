@@ -9,6 +9,7 @@ mod callers_costs;
 mod callers_setup;
 mod cli;
 mod examples;
+mod deploy;
 mod fleet;
 mod forward_auth;
 mod harness;
