@@ -16,8 +16,9 @@ users)
     visit 10/m /products &
     visit 30/m /products --header 'x-api-key: alice-demo-key' &
     visit 3/s /products --header 'x-api-key: acme-demo-key' &
-    visit 20/m /reports --header 'x-api-key: acme-demo-key' &
-    wait
+    while sleep 10; do
+        curl --silent --header 'x-api-key: acme-demo-key' 'http://load-balancer:8080/reports?page=[1-8]' >/dev/null || true
+    done
     ;;
 bot)
     visit 5/s /products

@@ -9,7 +9,7 @@ use std::{
 
 use crate::harness::{Gateway, Port, Upstream, eventually, weirgate};
 
-const POLICY: &str = "[[policy]]\nname = 'p'\nrate = '100/s'\non_limit = 'delay'";
+const POLICY: &str = "[[policy]]\nname = 'p'\nalgorithm = 'token-bucket'\nrate = '2/s'\non_limit = 'delay'";
 const DEMOS: [&str; 3] = ["demo/gateway/standalone.toml", "demo/gateway/sentinel.toml", "demo/gateway/cluster.toml"];
 
 fn deployed(path: &str) -> PathBuf {
@@ -64,7 +64,12 @@ async fn health_fails_with_status_1_and_a_reason() {
 async fn the_rules_and_the_board_name_only_metrics_that_exist() {
     let upstream = Upstream::start().await;
     let gateway = Gateway::before(&upstream, POLICY).await;
-    assert_eq!(gateway.get("/").await.status, 200);
+    // Some series appear only once a policy has had to act.
+    eventually("a request is delayed", async || {
+        assert_eq!(gateway.get("/").statuses(3).await, [200; 3]);
+        gateway.metric("weirgate_requests_total", &[("outcome", "delayed")]).await > 0.0
+    })
+    .await;
     let metrics = gateway.admin("GET", "/metrics").await;
     let exported = metric_names(metrics.text());
 
