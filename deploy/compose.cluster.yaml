@@ -2,7 +2,7 @@
 #   docker compose -f compose.yaml -f compose.cluster.yaml up
 # The nodes have fixed addresses, because they remember each other by address across restarts.
 
-x-gateway: &gateway
+x-gateway-on-cluster: &gateway
   command: serve --config /etc/weirgate/cluster.toml
   depends_on:
     form-cluster: { condition: service_completed_successfully }

@@ -3,7 +3,7 @@
 # The data nodes have fixed addresses, because a stopped container's name no longer resolves, and
 # Sentinel stalls on the lookup when it should be failing over.
 
-x-gateway: &gateway
+x-gateway-on-sentinel: &gateway
   command: serve --config /etc/weirgate/sentinel.toml
   depends_on: [sentinel-1, sentinel-2, sentinel-3]
 

@@ -4,9 +4,9 @@ mod check;
 mod completions;
 mod demo;
 mod explain;
+mod health;
 mod remote;
 mod replay;
-mod health;
 mod serve;
 
 use std::{error::Error, io::Write, process::ExitCode};
