@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::{
-    Failure,
+    Failure, demo_traffic,
     serve::{self, USUAL_ADMIN_PORT, reserve_loopback},
 };
 
@@ -28,6 +28,9 @@ pub(super) struct Args {
     /// Where to listen [default: 127.0.0.1:8080, or a free port if that is taken]
     #[arg(long, value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
+    /// Also send it made-up clients, to bring the dashboard to life
+    #[arg(long)]
+    traffic: bool,
 }
 
 pub(super) async fn run(args: Args) -> Result<(), Failure> {
@@ -35,14 +38,21 @@ pub(super) async fn run(args: Args) -> Result<(), Failure> {
     let upstream = api.local_addr()?;
     tokio::spawn(serve_sample_api(api));
 
+    if args.traffic {
+        demo_traffic::quieten_log();
+    }
     let server = serve::start_on_free_ports(|| {
         let (listen, admin) = choose_addresses(args.listen)?;
-        Ok(format!("listen = '{listen}'\nupstream = 'http://{upstream}'\nadmin.listen = '{admin}'\n{POLICIES}"))
+        let more = if args.traffic { demo_traffic::configuration(listen) } else { String::new() };
+        Ok(format!("listen = '{listen}'\nupstream = 'http://{upstream}'\nadmin.listen = '{admin}'\n{POLICIES}{more}"))
     })
     .await?;
     let config = server.gateway().limiter().config();
     let (listen, admin) = (config.listen, config.admin.listen);
     io::stdout().write_all(tour(listen, admin).as_bytes())?;
+    if args.traffic {
+        tokio::spawn(demo_traffic::send(listen));
+    }
     serve::serve(server).await
 }
 
@@ -84,6 +94,8 @@ async fn serve_sample_api(listener: TcpListener) -> io::Result<()> {
         .route("/", get(async || "This is the sample API. Try /api/items.\n"))
         .route("/api/items", get(async || line(json!({ "items": ["kettle", "lamp", "rug"] }))))
         .route("/reports", get(async || line(json!({ "report": "ready", "at": jiff::Timestamp::now() }))))
+        .route("/search", get(async || line(json!({ "results": ["kettle"] }))))
+        .route("/checkout", post(async || line(json!({ "order": "placed" }))))
         .route("/login", post(login));
     loop {
         let (stream, _) = listener.accept().await?;

@@ -3,6 +3,7 @@
 mod check;
 mod completions;
 mod demo;
+mod demo_traffic;
 mod explain;
 mod health;
 mod remote;

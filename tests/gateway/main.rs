@@ -3,17 +3,21 @@
 mod admin;
 mod admin_stock;
 mod admin_users;
+mod alerts;
 mod callers;
 mod callers_bans;
 mod callers_costs;
 mod callers_setup;
 mod cli;
+mod dashboard;
+mod dashboard_browser;
 mod deploy;
 mod examples;
 mod fleet;
 mod forward_auth;
 mod harness;
 mod identity;
+mod metrics;
 mod overload;
 mod proxy;
 mod proxy_commands;
@@ -26,3 +30,4 @@ mod proxy_websocket;
 mod reload;
 #[path = "../support/redis.rs"]
 mod test_redis;
+mod top;

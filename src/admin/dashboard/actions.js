@@ -85,7 +85,7 @@ function showKeyFields(parts = []) {
   if (sources.some((source) => source !== "ip")) {
     // An IPv6 client is shown as its network, and any address in that stands for it.
     const address = parts.find(({ form }) => form === "address")?.value.split("/")[0];
-    fields.push(field("Address, for a part it does not send", "ip", address));
+    fields.push(field("address", "ip", address, "If a part is not sent"));
   }
   $("#usage-key").replaceChildren(...fields);
   clearUsage();

@@ -10,7 +10,7 @@ const secondsBetween = (earlier, later) => (Date.parse(later) - Date.parse(earli
 
 export function showStatus(status) {
   $("#build").textContent = `v${status.version} · config ${status.config.slice(0, 8)}`;
-  show($("#warnings"), status.warnings.map((warning) => html("p", { class: "notice" }, warning)));
+  show($("#warnings"), status.warnings.map((warning) => html("p", { class: "notice" }, html("b", {}, "Warning: "), warning)));
   show($("#figures"), figures(status));
   show($("#policies"), policies(status.policies));
   show($("#queues"), queues(status.queues));

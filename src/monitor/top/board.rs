@@ -75,7 +75,7 @@ impl Ranking {
         entries
     }
 
-    /// Adds the better half of what would fit, then drops the lowest of the others. Sparing those just
+    /// Adds the best of `news`, up to half the capacity, then drops the lowest of the others. Sparing those just
     /// added lets a newcomer build up a count on a board that is full.
     pub(super) fn absorb(&mut self, news: &Self, capacity: usize) {
         let news = news.best(capacity / 2);

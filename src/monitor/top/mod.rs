@@ -90,8 +90,11 @@ impl Top {
             let boards: Vec<_> = std::iter::from_fn(|| unsent.pop_first()).take(BOARDS_AT_ONCE).collect();
             let results = join_all(boards.iter().map(|(board, news)| send(store, board, news, capacity(board)))).await;
             // What may have arrived is not sent again: a count must never be too high.
-            let is_lost = |result: &Result<_, StoreError>| result.as_ref().is_err_and(|e| e.fault == Fault::DidNotRun);
-            unsent.extend(boards.into_iter().zip(&results).filter(|(_, result)| is_lost(result)).map(|(news, _)| news));
+            let did_not_run =
+                |result: &Result<_, StoreError>| result.as_ref().is_err_and(|e| e.fault == Fault::DidNotRun);
+            unsent.extend(
+                boards.into_iter().zip(&results).filter(|(_, result)| did_not_run(result)).map(|(news, _)| news),
+            );
             if results.iter().any(Result::is_err) {
                 // The store reports its own outages.
                 return;

@@ -1,0 +1,108 @@
+//! `weirgate demo --traffic`: made-up clients of the demo's own gateway, so that the dashboard has something to show.
+
+use std::{
+    f64::consts::TAU,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Method, Request};
+use tokio::time::{Instant, MissedTickBehavior, interval};
+use tracing::Level;
+
+use crate::http_client;
+
+const POLICIES: &str = include_str!("demo_traffic.toml");
+const TICK: Duration = Duration::from_millis(50);
+const TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_ANSWER: usize = 64 * 1024;
+
+/// Clients that behave alike. None shares a counter with the commands that the demo suggests.
+struct Crowd {
+    path: &'static str,
+    /// With one, the request is a POST.
+    body: Option<&'static str>,
+    api_key: Option<&'static str>,
+    /// The first of its addresses, from the ranges set aside for documentation, and how many there are.
+    addresses: ([u8; 4], u8),
+    /// Requests a second swing between these two, once in `cycle` seconds.
+    rates: (f64, f64),
+    cycle: f64,
+}
+
+const fn crowd(path: &'static str, addresses: ([u8; 4], u8), rates: (f64, f64), cycle: f64) -> Crowd {
+    Crowd { path, body: None, api_key: None, addresses, rates, cycle }
+}
+
+const CROWDS: [Crowd; 9] = [
+    Crowd { api_key: Some("globex-demo-key"), ..crowd("/api/items", ([192, 0, 2, 10], 1), (9.0, 17.0), 23.0) },
+    Crowd { api_key: Some("initech-demo-key"), ..crowd("/api/items", ([192, 0, 2, 20], 1), (3.0, 9.0), 37.0) },
+    Crowd { api_key: Some("hobbyist-demo-key"), ..crowd("/api/items", ([192, 0, 2, 30], 1), (1.0, 3.0), 11.0) },
+    crowd("/api/items", ([203, 0, 113, 250], 1), (0.0, 3.0), 17.0),
+    crowd("/search", ([203, 0, 113, 1], 200), (6.0, 20.0), 43.0),
+    // Scrapers, who earn a ban.
+    crowd("/search", ([198, 51, 100, 66], 2), (3.0, 12.0), 29.0),
+    crowd("/reports", ([192, 0, 2, 40], 1), (0.0, 3.6), 13.0),
+    Crowd { body: Some("{}"), ..crowd("/checkout", ([203, 0, 113, 1], 200), (0.0, 7.5), 41.0) },
+    Crowd {
+        body: Some(r#"{"username": "root", "password": "guess"}"#),
+        ..crowd("/login", ([198, 51, 100, 7], 1), (0.5, 1.5), 7.0)
+    },
+];
+
+/// What the demo's configuration needs besides: the crowds' policies, and belief in the addresses that they claim.
+pub(super) fn configuration(listen: SocketAddr) -> String {
+    format!("{POLICIES}\n[client]\ntrusted_proxies = ['127.0.0.1', '{}']\n", reachable(listen).ip())
+}
+
+/// Keeps the crowds' refusals from scrolling the demo's instructions away. Call it before the gateway starts.
+pub(super) fn quieten_log() {
+    let log = tracing_subscriber::fmt().with_max_level(Level::ERROR).with_writer(std::io::stderr);
+    let _ = log.log_internal_errors(false).try_init();
+}
+
+pub(super) async fn send(listen: SocketAddr) {
+    let (gateway, started, mut ticks) = (reachable(listen), Instant::now(), interval(TICK));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+    let (mut owed, mut sent) = ([0.0; CROWDS.len()], [0; CROWDS.len()]);
+    loop {
+        let seconds = (ticks.tick().await - started).as_secs_f64();
+        for ((crowd, owed), sent) in CROWDS.iter().zip(&mut owed).zip(&mut sent) {
+            *owed += crowd.rate_at(seconds) * TICK.as_secs_f64();
+            while *owed >= 1.0 {
+                (*owed, *sent) = (*owed - 1.0, (*sent + 1) % crowd.addresses.1);
+                if let Ok(request) = crowd.request(gateway, *sent) {
+                    tokio::spawn(http_client::send(request, TIMEOUT, MAX_ANSWER));
+                }
+            }
+        }
+    }
+}
+
+impl Crowd {
+    fn rate_at(&self, seconds: f64) -> f64 {
+        let (low, high) = self.rates;
+        low + (high - low) * (1.0 + (TAU * seconds / self.cycle).sin()) / 2.0
+    }
+
+    fn request(&self, gateway: SocketAddr, member: u8) -> http::Result<Request<Bytes>> {
+        let address = Ipv4Addr::from(u32::from_be_bytes(self.addresses.0) + u32::from(member));
+        let mut request = Request::builder()
+            .method(if self.body.is_some() { Method::POST } else { Method::GET })
+            .uri(format!("http://{gateway}{}", self.path))
+            .header("x-forwarded-for", address.to_string());
+        if let Some(key) = self.api_key {
+            request = request.header("x-api-key", key);
+        }
+        request.body(self.body.unwrap_or_default().into())
+    }
+}
+
+fn reachable(listen: SocketAddr) -> SocketAddr {
+    match listen {
+        _ if !listen.ip().is_unspecified() => listen,
+        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, listen.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, listen.port()).into(),
+    }
+}
