@@ -22,6 +22,8 @@ pub(super) struct BanSet {
     by_end: BTreeSet<(Millis, Target)>,
     /// How many bans there are of each (is IPv4, prefix length): one look-up is made for each.
     prefixes: BTreeMap<(bool, u8), usize>,
+    /// While a fresh set is being read, the bans made here, which the reading may have missed.
+    journal: Option<Vec<(Target, Ban)>>,
 }
 
 impl BanSet {
@@ -37,6 +39,9 @@ impl BanSet {
             self.prefixes.extend((count > 0).then_some((prefix, count)));
         }
         if let Some(ban) = ban {
+            if let Some(journal) = &mut self.journal {
+                journal.push((target.clone(), ban.clone()));
+            }
             self.by_end.insert((ban.ends, target.clone()));
             self.bans.insert(target, ban);
         }
@@ -84,8 +89,16 @@ impl Bans {
         self.change(|set| set.set(target, ban));
     }
 
-    pub(super) fn replace(&self, fresh: BanSet) -> BanSet {
-        self.change(|set| std::mem::replace(set, fresh))
+    pub(super) fn keep_journal(&self, wanted: bool) {
+        self.set.write().journal = wanted.then(Vec::new);
+    }
+
+    /// Carries the journal's bans over, and ends it.
+    pub(super) fn replace(&self, mut fresh: BanSet) -> BanSet {
+        self.change(|set| {
+            set.journal.take().into_iter().flatten().for_each(|(target, ban)| fresh.set(target, Some(ban)));
+            std::mem::replace(set, fresh)
+        })
     }
 
     pub(crate) fn expire(&self, now: Millis) {
@@ -112,5 +125,22 @@ impl Bans {
         let result = change(&mut set);
         self.len.store(set.bans.len(), Relaxed);
         result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ban_made_while_a_fresh_set_is_read_outlives_the_swap() {
+        let (bans, ban) = (Bans::default(), Ban { ends: 9, level: 1, policy: "p".into(), reason: "".into() });
+        bans.set(Target::User("before".into()), Some(ban.clone()));
+        bans.keep_journal(true);
+        bans.set(Target::User("meanwhile".into()), Some(ban.clone()));
+        bans.replace(BanSet::default());
+        assert_eq!(bans.page(None, 9, 0), [(Target::User("meanwhile".into()), ban)]);
+        bans.replace(BanSet::default());
+        assert_eq!(bans.len(), 0);
     }
 }

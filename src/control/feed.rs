@@ -1,6 +1,6 @@
 //! Keeps this gateway's bans and users equal to those in Redis.
 
-use std::{sync::Weak, time::Duration};
+use std::{collections::HashSet, sync::Weak, time::Duration};
 
 use compact_str::CompactString;
 
@@ -30,17 +30,22 @@ impl Control {
         if !self.store.is_shared() {
             return Ok(());
         }
-        let mut cursor = self.cursor.lock().await;
+        let mut cursor = self.cursor.write().await;
         loop {
             let reply = self.ask("changes", vec![cursor.as_deref().unwrap_or_default().into()]).await?;
             let newest = reply.item(0).text().unwrap_or_default().to_owned();
             let (Some(_), Reply::List(changes)) = (&*cursor, reply.item(1)) else {
                 // What changes during the scan is after `newest`, and is applied next.
-                self.load_everything().await?;
+                self.bans.keep_journal(true);
+                self.load_everything().await.inspect_err(|_| self.bans.keep_journal(false))?;
                 *cursor = Some(newest);
                 continue;
             };
-            changes.chunks_exact(3).for_each(|change| self.apply(&change[0], &change[1], &change[2]));
+            // Only each record's last change, or a ban already lifted here would be back for an instant.
+            let (mut seen, newest_first) = (HashSet::new(), changes.chunks_exact(3).rev());
+            let last: Vec<_> =
+                newest_first.filter(|change| seen.insert((change[0].text(), change[1].text()))).collect();
+            last.iter().rev().for_each(|change| self.apply(&change[0], &change[1], &change[2]));
             *cursor = Some(newest);
             if changes.len() / 3 < FULL_PAGE {
                 return Ok(());

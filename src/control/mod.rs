@@ -11,7 +11,7 @@ pub(crate) use bans::Bans;
 use bytes::Bytes;
 use compact_str::CompactString;
 pub(crate) use target::Target;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, RwLock};
 pub(crate) use users::{User, Users};
 
 use crate::{
@@ -29,7 +29,8 @@ pub(crate) struct Control {
     pub(crate) keys: KeySet,
     store: Arc<Store>,
     /// The last change applied, once everything has been loaded.
-    cursor: Mutex<Option<String>>,
+    /// An operator's change holds it for reading, so that no older reply of the feed undoes the change here.
+    cursor: RwLock<Option<String>>,
     editing_users: Mutex<()>,
 }
 
@@ -49,7 +50,7 @@ impl Control {
             users: Arc::new(Users::new(&config.users)),
             keys: KeySet::control(store.prefix()),
             store,
-            cursor: Mutex::default(),
+            cursor: RwLock::default(),
             editing_users: Mutex::default(),
         });
         if let Err(error) = control.catch_up().await {
@@ -61,6 +62,7 @@ impl Control {
 
     /// Replaces any ban on the target. No length is forever.
     pub(crate) async fn ban(&self, target: Target, length: Option<Millis>, reason: String) -> Result<Ban, StoreError> {
+        let _feed_paused = self.cursor.read().await;
         let reply = self.command(ControlCommand::Ban { target: target.stored(), length, reason }).await?;
         let ban = reply.bytes().and_then(|record| Ban::decode(record)).ok_or_else(|| unreadable("ban"))?;
         self.bans.set(target, Some(ban.clone()));
@@ -69,6 +71,7 @@ impl Control {
 
     /// Clears the target's history too. Returns whether a ban was in force.
     pub(crate) async fn lift(&self, target: Target) -> Result<bool, StoreError> {
+        let _feed_paused = self.cursor.read().await;
         let reply = self.command(ControlCommand::Lift { target: target.stored() }).await?;
         // One made while Redis was away is in force here alone.
         let was_local = self.bans.get(&target, self.store.now()).is_some();
@@ -98,6 +101,7 @@ impl Control {
             }
             let record = edited.as_ref().map(encode_user).unwrap_or_default();
             let put = ControlCommand::PutUser { id: id.into(), expected: expected.unwrap_or_default(), record };
+            let _feed_paused = self.cursor.read().await;
             if self.command(put).await?.number() == Some(1) {
                 self.users.set_stored(id, edited);
                 return Ok(());
