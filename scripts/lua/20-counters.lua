@@ -83,7 +83,8 @@ local function change_counter(index, rule, verb, cost, receipt, at, used, carry,
 end
 
 local function save_counters()
-  local call = redis.call
+  -- Turning a number into text is slow, and most keys of a batch have the same time to live.
+  local call, last_ends, ttl = redis.call, nil, nil
   for i = 1, #CHANGED do
     local index = CHANGED[i]
     local key, ends, stored_ends = keys[index], ENDS[index], STORED_ENDS[index]
@@ -94,8 +95,9 @@ local function save_counters()
       if ends == stored_ends then
         call('SET', key, text, 'KEEPTTL')
       else
+        if ends ~= last_ends then last_ends, ttl = ends, string.format('%d', ends - now + ttl_slack) end
         -- MGET reports a key of another type as absent: NX leaves it be.
-        call('SET', key, text, 'PX', ends - now + ttl_slack, stored_ends and 'XX' or 'NX')
+        call('SET', key, text, 'PX', ttl, stored_ends and 'XX' or 'NX')
       end
     end
   end

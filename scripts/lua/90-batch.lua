@@ -29,7 +29,8 @@ end
 
 local results, result_count, replies = {}, 0, {}
 
--- What looking at each step of the operation in hand found.
+-- Each step of the operation in hand, and what looking at it found.
+local VERB, RULE, INDEX, COST, RECEIPT = {}, {}, {}, {}, {}
 local FITS, AT, USED, CARRY, END, STATE = {}, {}, {}, {}, {}, {}
 
 local function keeper(rule)
@@ -51,6 +52,7 @@ local function look_at_steps(start, step_count)
   for i = 1, step_count do
     local verb, rule_index, index, cost, receipt = unpack_at(STEP, batch, start + (i - 1) * STEP_SIZE)
     local rule = rules[rule_index]
+    VERB[i], RULE[i], INDEX[i], COST[i], RECEIPT[i] = verb, rule, index, cost, receipt
     if rule.algorithm <= TOKEN_BUCKET then
       FITS[i], AT[i], USED[i], CARRY[i], END[i] = look_counter(index, rule, cost)
       if not AT[i] then unreadable(keys[index]) end
@@ -63,10 +65,10 @@ local function look_at_steps(start, step_count)
   return passes
 end
 
-local function apply_steps(start, step_count, argument)
+local function apply_steps(step_count, argument)
   for i = 1, step_count do
-    local verb, rule_index, index, cost, receipt = unpack_at(STEP, batch, start + (i - 1) * STEP_SIZE)
-    local rule, charges = rules[rule_index], verb <= SHADOW and FITS[i]
+    local verb, rule, index, cost, receipt = VERB[i], RULE[i], INDEX[i], COST[i], RECEIPT[i]
+    local charges = verb <= SHADOW and FITS[i]
     if charges or verb >= FORCE and (verb ~= RENEW or FITS[i]) then
       local used, carry, ends
       if rule.algorithm <= TOKEN_BUCKET then
@@ -111,7 +113,7 @@ local function run_operation(start, step_count, command_count, argument, first_c
     end
     commands[i] = command
   end
-  if passes then apply_steps(start, step_count, argument) end
+  if passes then apply_steps(step_count, argument) end
   if commands then run_commands(commands, passes) end
   results[result_count + 1] = passes and APPLIED or REFUSED
   for i = 1, step_count do
@@ -120,12 +122,23 @@ local function run_operation(start, step_count, command_count, argument, first_c
   result_count = result_count + 1 + step_count
 end
 
+-- Most operations take from one counter, and need none of the staging above. Returns nothing for any other.
+local function take_from_counter(start)
+  local verb, rule_index, index, cost = unpack_at('<BHHd', batch, start)
+  local rule = rules[rule_index]
+  if verb ~= TAKE or rule.algorithm > TOKEN_BUCKET then return end
+  local fits, at, used, carry, ends = look_counter(index, rule, cost)
+  if not fits then return at and pack('<BBdddd', 0, 0, at, used, carry, ends) end
+  return pack('<BBdddd', 1, 1, at, change_counter(index, rule, TAKE, cost, 0, at, used, carry, ends))
+end
+
 for _ = 1, operation_count do
   local deadline, step_count, command_count, argument, first_command, start = unpack_at('<dBBHH', batch, position)
   position = start + step_count * STEP_SIZE
-  if now > deadline then
+  local result = now > deadline and LATE or step_count == 1 and command_count == 0 and take_from_counter(start)
+  if result then
     result_count = result_count + 1
-    results[result_count] = LATE
+    results[result_count] = result
   else
     local ok, problem = pcall(run_operation, start, step_count, command_count, argument, first_command)
     if server_error then return server_error end
