@@ -14,7 +14,9 @@ use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
 use super::{
-    ConfigSource, forward_auth,
+    ConfigSource,
+    access_log::{AccessLog, check_access_log},
+    forward_auth,
     listener::Settings,
     logging,
     source::{Loaded, Watched},
@@ -29,6 +31,7 @@ pub(crate) struct Gateway(Arc<Shared>);
 struct Shared {
     limiter: Limiter,
     proxy: Proxy,
+    access_log: Arc<AccessLog>,
     settings: Arc<ArcSwap<Settings>>,
     source: ConfigSource,
     /// The files as of the last attempt to load them. The lock also keeps reloads in order.
@@ -45,7 +48,8 @@ impl Gateway {
         watched: Watched,
     ) -> Self {
         let (watched, draining) = (Mutex::new(watched), AtomicBool::new(false));
-        Self(Arc::new(Shared { limiter, proxy, settings, source, watched, draining }))
+        let access_log = AccessLog::new(limiter.config(), limiter.telemetry().access_log_dropped.clone());
+        Self(Arc::new(Shared { limiter, proxy, access_log, settings, source, watched, draining }))
     }
 
     pub(crate) fn limiter(&self) -> &Limiter {
@@ -54,6 +58,10 @@ impl Gateway {
 
     pub(super) fn proxy(&self) -> &Proxy {
         &self.0.proxy
+    }
+
+    pub(super) fn access_log(&self) -> &Arc<AccessLog> {
+        &self.0.access_log
     }
 
     pub(crate) fn is_draining(&self) -> bool {
@@ -97,6 +105,7 @@ impl Shared {
 
     fn reload(&self, watched: &mut Watched) -> Result<(), ConfigError> {
         let loaded = self.source.load_watching(watched);
+        let loaded = loaded.and_then(|loaded| check_access_log(&loaded.config).map(|()| loaded));
         // The limiter counts the attempts that reach it.
         let loaded = loaded.inspect_err(|_| self.limiter.telemetry().config_reloads(false).inc());
         loaded.and_then(|loaded| self.apply(loaded)).inspect_err(|error| {
@@ -114,6 +123,7 @@ impl Shared {
         self.settings.store(Arc::new(settings));
         let config = self.limiter.config();
         logging::set_format(&config.log);
+        self.access_log.configure(config.clone());
         tracing::info!(hash = config.hash, "configuration reloaded");
         log_warnings(&config);
         Ok(())

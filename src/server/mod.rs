@@ -1,5 +1,6 @@
 //! The gateway process: its listeners, what they serve, reloading and draining.
 
+mod access_log;
 mod activity;
 mod body;
 mod connection;

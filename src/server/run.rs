@@ -12,6 +12,7 @@ use tower_layer::Layer;
 
 use super::{
     ConfigSource, Gateway,
+    access_log::check_access_log,
     connection::App,
     forward_auth::{Allow, ForwardAuth},
     gateway::log_warnings,
@@ -36,16 +37,18 @@ pub(crate) enum ServeError {
 /// What the proxy listener and the forward auth listener serve. From the outside in:
 ///
 /// 1. The listener has already refused heads that are oversized or ambiguous, so nothing here reads one.
-/// 2. The rate limit layer sees the request as the client sent it, and a refusal costs no upstream connection.
-/// 3. The proxy rewrites headers last, so that no policy takes the gateway's own `X-Forwarded-For` for the client's.
+/// 2. The access log is outside the limiter, so that refusals are in it too.
+/// 3. The rate limit layer sees the request as the client sent it, and a refusal costs no upstream connection.
+/// 4. The proxy rewrites headers last, so that no policy takes the gateway's own `X-Forwarded-For` for the client's.
 ///
 /// A queued request was charged when it was stored, so it is delivered to the bare proxy. Forward auth is the same
 /// layer on the same counters, round a service that only says yes.
 fn pipelines(gateway: &Gateway) -> (impl App, impl App) {
     let (limiter, proxy) = (gateway.limiter(), gateway.proxy());
     limiter.deliver_to(proxy.clone());
-    let limited_proxy = RateLimitLayer::new(limiter.clone()).for_gateway().layer(proxy.clone());
-    let forward_auth = ForwardAuth(RateLimitLayer::new(limiter.clone()).head_only().layer(Allow));
+    let layer = RateLimitLayer::new(limiter.clone()).for_gateway();
+    let limited_proxy = gateway.access_log().around(layer.layer(proxy.clone()));
+    let forward_auth = ForwardAuth(gateway.access_log().around(layer.head_only().layer(Allow)));
     (limited_proxy, forward_auth)
 }
 
@@ -67,6 +70,7 @@ impl Server {
         let hangup = signal(SignalKind::hangup())?;
         let mut watched = Watched::default();
         let Loaded { config, routes, settings } = source.load_watching(&mut watched)?;
+        check_access_log(&config)?;
         logging::start(&config.log);
         log_warnings(&config);
         // The usual soft limit of 1,024 is far below `proxy.max_connections`.
@@ -118,6 +122,7 @@ impl Server {
             }
             let connections: Vec<_> = proxy.into_iter().chain(forward_auth).map(Listener::close).collect();
             drain(&connections, gateway.limiter(), &mut stop).await;
+            gateway.access_log().flush().await;
         };
         // The admin listener outlasts the others, so that a drain can be watched.
         tokio::select! {

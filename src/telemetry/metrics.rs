@@ -48,6 +48,8 @@ pub(crate) struct Metrics {
     pub(crate) bans_active: IntGauge,
     pub(crate) waiting: IntGaugeVec,
     pub(crate) upstream_duration: Histogram,
+    #[cfg(feature = "gateway")]
+    pub(crate) access_log_dropped: IntCounter,
     config_reloads: [IntCounter; 2],
     config_info: IntGaugeVec,
 }
@@ -101,6 +103,11 @@ impl Metrics {
                 "upstream_duration_seconds",
                 "Time from sending a request upstream to its response headers.",
                 &[0.001, 0.002_5, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0],
+            ),
+            #[cfg(feature = "gateway")]
+            access_log_dropped: register(
+                &registry,
+                IntCounter::with_opts(opts("access_log_dropped_total", "Access log lines that could not be written.")),
             ),
             config_info: gauges("config_info", "1 for the hash of the configuration in force.", &["hash"]),
             registry,

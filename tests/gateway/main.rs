@@ -1,5 +1,6 @@
 //! Black-box tests: real gateway processes, driven over real sockets.
 
+mod access_log;
 mod admin;
 mod admin_stock;
 mod admin_users;
@@ -13,6 +14,7 @@ mod dashboard;
 mod dashboard_browser;
 mod deploy;
 mod examples;
+mod explain;
 mod fleet;
 mod forward_auth;
 mod harness;
@@ -28,6 +30,9 @@ mod proxy_tls;
 mod proxy_upstreams;
 mod proxy_websocket;
 mod reload;
+mod replay;
+mod replay_formats;
+mod replay_rollout;
 #[path = "../support/redis.rs"]
 mod test_redis;
 mod top;

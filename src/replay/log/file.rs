@@ -118,6 +118,8 @@ impl LogFile {
             match self.text.strip_prefix(BOM).unwrap_or(&self.text).trim_ascii() {
                 _ if !is_whole => break Err(Unreadable::TooLong),
                 b"" => {}
+                // Or all but the first of its lines would pass for extra fields.
+                text if memchr::memchr(b'\r', text).is_some() => break Err(Unreadable::BareReturn),
                 text => break line.parse(text),
             }
         };

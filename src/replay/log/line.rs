@@ -27,6 +27,8 @@ pub(crate) enum Unreadable {
     Request,
     #[error("longer than 256 KiB")]
     TooLong,
+    #[error("a carriage return with no line feed, which `tr '\\r' '\\n'` mends")]
+    BareReturn,
     #[error("too far out of order")]
     OutOfOrder,
 }

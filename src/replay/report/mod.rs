@@ -155,7 +155,7 @@ impl PolicyReport {
             waited: found.waited,
             longest_wait_ms: found.longest_wait,
             bans: found.bans,
-            most_refused: most_refused.map(|(refused, key)| Client { key, refused }).collect(),
+            most_refused: most_refused.map(|(refused, key)| Client { key: printable(&key), refused }).collect(),
             limits,
             ..Self::default()
         }

@@ -92,7 +92,7 @@ pub(super) fn traffic(out: &mut Formatter<'_>, timeline: &Timeline) -> fmt::Resu
 pub(super) fn peaks(out: &mut Formatter<'_>, limit: &LimitReport, label: &str) -> fmt::Result {
     const POINTS: u32 = 240;
     const LEVELS: [&str; 5] = ["≤ 0.01%", "0.1%", "1%", "10%", "100%"];
-    writeln!(out, "<figure><figcaption>Clients whose peak is over an amount: {}</figcaption>", Escaped(label))?;
+    writeln!(out, "<figure><figcaption>{}: share of clients who peak over each amount</figcaption>", Escaped(label))?;
     let frame = Frame::open(out, 480.0, "The share of clients whose peak is over each amount")?;
     (0..).zip(LEVELS).try_for_each(|(level, label)| frame.level(out, f64::from(level) / 4.0, label))?;
     let decades = limit.peak.max.max(limit.amount).max(1).ilog10() + 1;

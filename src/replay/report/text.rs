@@ -7,7 +7,7 @@ use indicatif::HumanCount;
 
 use super::{
     PolicyReport, Report,
-    words::{PEAK_COLUMNS, counted, printable, share},
+    words::{PEAK_COLUMNS, counted, share},
 };
 
 impl fmt::Display for Report {
@@ -32,7 +32,7 @@ impl fmt::Display for PolicyReport {
         self.sentences().iter().try_for_each(|sentence| writeln!(out, "  {sentence}"))?;
         write_table(out, &PEAK_COLUMNS, self.peak_rows())?;
         let clients = self.most_refused.iter();
-        let rows = clients.map(|client| vec![printable(&client.key), HumanCount(client.refused).to_string()]);
+        let rows = clients.map(|client| vec![client.key.clone(), HumanCount(client.refused).to_string()]);
         write_table(out, &["client", "refused"], rows)
     }
 }

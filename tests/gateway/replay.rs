@@ -1,0 +1,188 @@
+//! What `weirgate replay` makes of requests, once it has read them.
+
+use std::{fs, net::TcpListener, process::Output};
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::harness::{patiently, weirgate};
+
+/// A folder with a configuration in it, for the commands that need no gateway.
+pub(crate) struct Desk(pub(crate) TempDir);
+
+impl Desk {
+    pub(crate) fn new(toml: &str) -> Self {
+        Self(TempDir::new().unwrap()).file("weirgate.toml", toml)
+    }
+
+    pub(crate) fn file(self, name: &str, contents: impl AsRef<[u8]>) -> Self {
+        fs::write(self.0.path().join(name), contents).unwrap();
+        self
+    }
+
+    pub(crate) fn command(&self, name: &str) -> tokio::process::Command {
+        let mut command = weirgate();
+        command.current_dir(self.0.path()).args([name, "--config", "weirgate.toml"]);
+        command
+    }
+
+    pub(crate) async fn run(&self, name: &str, arguments: &[&str]) -> Output {
+        patiently(name, self.command(name).args(arguments).output()).await.unwrap()
+    }
+
+    pub(crate) async fn text(&self, name: &str, arguments: &[&str]) -> String {
+        let output = self.run(name, arguments).await;
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    pub(crate) async fn report(&self, logs: &[&str]) -> Value {
+        serde_json::from_str(&self.text("replay", &[&["--json"], logs].concat()).await).unwrap()
+    }
+}
+
+pub(crate) fn policy(settings: &str) -> String {
+    format!("[[policy]]\nname = 'p'\n{settings}\n")
+}
+
+/// A line of a combined log, `second` seconds into a day long past.
+pub(crate) fn line(address: &str, second: u32, request: &str, status: u16) -> String {
+    let clock = format!("{:02}:{:02}:{:02}", second / 3600, second / 60 % 60, second % 60);
+    format!("{address} - - [03/Mar/2020:{clock} +0000] \"{request} HTTP/1.1\" {status} 12 \"-\" \"curl/8.5\"\n")
+}
+
+pub(crate) fn visits(address: &str, seconds: impl IntoIterator<Item = u32>) -> String {
+    seconds.into_iter().map(|second| line(address, second, "GET /", 200)).collect()
+}
+
+pub(crate) async fn replay(toml: &str, log: impl AsRef<[u8]>) -> Value {
+    Desk::new(toml).file("log", log).report(&["log"]).await
+}
+
+#[track_caller]
+pub(crate) fn assert_has(found: &Value, expected: Value) {
+    for (name, value) in expected.as_object().unwrap() {
+        assert_eq!(&found[name], value, "{name} in {found:#}");
+    }
+}
+
+#[tokio::test]
+async fn refusals_are_counted_and_their_clients_named() {
+    let log = visits("192.0.2.1", [0, 1, 2, 3, 70]) + &visits("2001:db8::1", [0, 1]) + &visits("2001:db8::2", [2]);
+    let report = replay(&policy("rate = '2/min'\nalgorithm = 'sliding-log'"), log + &visits("192.0.2.9", [5])).await;
+    assert_has(&report, json!({"requests": 9, "skipped": 0, "refused": 3, "from": "2020-03-03T00:00:00Z"}));
+    let most = json!([{"key": "192.0.2.1", "refused": 2}, {"key": "2001:db8::/64", "refused": 1}]);
+    assert_has(
+        &report["policies"]["p"],
+        json!({"matched": 9, "refused": 3, "clients_refused": 2, "most_refused": most}),
+    );
+}
+
+#[tokio::test]
+async fn the_suggested_rate_spares_the_clients_that_it_claims_to() {
+    let bursts = |client: u32| (0..=client / 4).map(move |request| client * 7 % 50 + request * request % 97);
+    let log: String = (0..200).map(|client| visits(&format!("192.0.2.{client}"), bursts(client))).collect();
+    for algorithm in ["sliding-counter", "fixed-window", "sliding-log", "token-bucket"] {
+        let at = async |rate: &str| {
+            replay(&policy(&format!("rate = '{rate}'\nalgorithm = '{algorithm}'")), &log).await["policies"]["p"].take()
+        };
+        let limit = at("5/min").await["limits"][0].take();
+        assert_eq!(limit["clients"], 200);
+        assert!(at(limit["spares_99"].as_str().unwrap()).await["clients_refused"].as_u64().unwrap() <= 2);
+        assert_eq!(at(limit["spares_99_9"].as_str().unwrap()).await["clients_refused"], 0, "{algorithm}");
+        if algorithm != "token-bucket" {
+            let lower = format!("{}/min", limit["peak"]["p99"].as_u64().unwrap() - 1);
+            assert!(at(&lower).await["clients_refused"].as_u64().unwrap() > 2, "{algorithm}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn bans_last_and_escalate_by_the_clock_of_the_log() {
+    let toml =
+        policy("rate = '1/s'\nalgorithm = 'fixed-window'\nban = { after = 2, within = '1min', for = ['5min', '1h'] }");
+    let report = replay(&toml, visits("192.0.2.1", [0, 0, 0, 100, 299, 300, 300, 300, 3000, 3900])).await;
+    assert_has(&report["outcomes"], json!({"allowed": 3, "rejected": 4, "banned": 3}));
+    assert_has(&report["policies"]["p"], json!({"matched": 7, "refused": 4, "bans": 2}));
+    assert_eq!(report["refused"], 7);
+}
+
+#[tokio::test]
+async fn the_logged_status_gives_back_and_resets() {
+    let attempts = |statuses: &[u16]| -> String {
+        (0..).zip(statuses).map(|(second, &status)| line("192.0.2.1", second, "POST /login", status)).collect()
+    };
+    let toml = policy("rate = '2/h'\nalgorithm = 'sliding-log'\ncharge_on = 401\nreset_on = 200");
+    let report = replay(&toml, attempts(&[500, 500, 500, 401, 200, 401, 401, 401])).await;
+    assert_eq!(report["refused"], 1);
+    assert_eq!(report["policies"]["p"]["limits"][0]["peak"]["max"], 3);
+}
+
+#[tokio::test]
+async fn requests_wait_their_turn_until_the_line_is_too_long() {
+    for (on_limit, outcome) in [("delay", "delayed"), ("queue", "queued")] {
+        let toml =
+            policy(&format!("rate = '1/s'\nalgorithm = 'token-bucket'\non_limit = '{on_limit}'\nmax_wait = '3s'"));
+        let report = replay(&toml, visits("192.0.2.1", [0, 0, 0, 0, 0, 0, 1, 60])).await;
+        assert_has(&report["outcomes"], json!({"allowed": 2, outcome: 4, "rejected": 2}));
+        assert_has(&report["policies"]["p"], json!({"matched": 8, "waited": 4, "longest_wait_ms": 3000}));
+    }
+}
+
+#[tokio::test]
+async fn a_shadow_policy_reports_but_does_not_refuse() {
+    let report = replay(&policy("rate = '1/h'\nshadow = true"), visits("192.0.2.1", [0, 1, 2])).await;
+    assert_eq!((&report["refused"], &report["policies"]["p"]["refused"]), (&json!(0), &json!(2)));
+}
+
+#[tokio::test]
+async fn policies_that_the_log_cannot_feed_are_named_and_refuse_nothing() {
+    let unfed = [
+        ("body", "rate = '1/h'\nkey = 'json:product'", "`json:product`"),
+        ("header", "rate = '1/h'\nkey = 'header:x-api-key'", "`header:x-api-key`"),
+        ("plan", "rate = '1/h'\nkey = 'user'", "`user`"),
+        ("site", "rate = '1/h'\nmatch = { host = 'shop.example' }", "`host`"),
+        ("lock", "algorithm = 'concurrency'\nlimit = 1", "overlapped"),
+        ("items", "algorithm = 'stock'", "in stock"),
+    ];
+    let policies = unfed.map(|(name, settings, _)| format!("[[policy]]\nname = '{name}'\n{settings}\n")).concat();
+    let fed = policy("rate = '2/h'\nkey = 'header:user-agent'");
+    let toml = format!("identity.api_key = 'header:x-api-key'\nusers.acme.api_keys = 'k'\n{policies}{fed}");
+    let desk = Desk::new(&toml).file("log", visits("192.0.2.1", [0, 1, 2]));
+    let (report, text) = (desk.report(&["log"]).await, desk.text("replay", &["log"]).await);
+    assert_eq!((&report["refused"], &report["policies"]["p"]["refused"]), (&json!(1), &json!(1)));
+    for (name, _, reason) in unfed {
+        assert!(report["policies"][name]["not_replayed"].as_str().unwrap().contains(reason), "{report:#}");
+        assert!(text.contains(&format!("policy {name} was not replayed")), "{text}");
+    }
+}
+
+#[tokio::test]
+async fn neither_command_contacts_what_the_file_names() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    listener.set_nonblocking(true).unwrap();
+    let at = listener.local_addr().unwrap();
+    let toml = format!(
+        "store.url = 'redis://{at}'\nalerts.webhook = 'http://{at}/'\n\
+         identity = {{ user = 'jwt:sub', jwt = {{ jwks_url = 'http://{at}/', issuer = 'i', audience = 'a' }} }}\n{}",
+        policy("rate = '1/h'\nban = { for = '1h' }"),
+    );
+    let desk = Desk::new(&toml).file("log", visits("192.0.2.1", [0, 1, 2]));
+    assert_eq!(desk.report(&["log"]).await["refused"], 2);
+    assert!(desk.text("explain", &["GET", "/"]).await.contains("jwks_url is not fetched"));
+    assert_eq!(listener.accept().unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+}
+
+#[tokio::test]
+async fn a_key_stays_text_on_the_terminal_and_on_the_page() {
+    let log = line("192.0.2.1", 0, "GET /?q=%3Cscript%3E%1B[2J", 200).repeat(2);
+    let desk = Desk::new(&policy("rate = '1/h'\nkey = 'query:q'\nreveal = true")).file("log", &log);
+    let text = desk.text("replay", &["--html", "report.html", "log"]).await;
+    assert!(text.contains(r"<script>\u{1b}[2J"), "{text}");
+    let page = fs::read_to_string(desk.0.path().join("report.html")).unwrap();
+    assert!(page.contains("&lt;script&gt;") && page.matches("<svg").count() == 2, "{page}");
+    assert!(["<script", "http:", "https:", "src=", "href=", "NaN"].iter().all(|text| !page.contains(text)), "{page}");
+
+    assert!(!desk.run("replay", &["--html", "log", "log"]).await.status.success());
+    assert_eq!(fs::read_to_string(desk.0.path().join("log")).unwrap(), log);
+}
