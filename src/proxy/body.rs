@@ -26,9 +26,11 @@ pub(super) enum Upload {
     Malformed,
 }
 
+type AnyBody = UnsyncBoxBody<Bytes, BoxError>;
+
 /// A request's body, with its type erased so that one pool serves every caller. An empty one allocates nothing.
 #[derive(Default)]
-pub(super) struct Outbound(Option<(UnsyncBoxBody<Bytes, BoxError>, Arc<Mutex<Upload>>)>);
+pub(super) struct Outbound(Option<(AnyBody, Arc<Mutex<Upload>>)>);
 
 impl Outbound {
     pub(super) fn new<B>(body: B) -> Self

@@ -28,7 +28,7 @@ async fn an_oversized_head_is_refused_with_the_limit_named() {
     assert_eq!(gateway.metric("weirgate_requests_total", &[("outcome", "invalid")]).await, 2.0);
 
     let just_inside = gateway.get(&format!("/{}", "a".repeat(16 * 1024 - 1)));
-    let just_inside = (0..255).fold(just_inside, |call, n| call.header(&format!("x-{n}"), "a".repeat(240)));
+    let just_inside = (0..199).fold(just_inside, |call, n| call.header(&format!("x-{n}"), "a".repeat(310)));
     assert_eq!(just_inside.await.status, 200);
 }
 
