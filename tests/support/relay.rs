@@ -1,4 +1,4 @@
-//! A TCP proxy in front of Redis that can lose or hold back replies. Commands always get through.
+//! A TCP proxy in front of Redis that can lose, delay or hold back replies. Commands always get through.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -12,6 +12,7 @@ pub(crate) enum Replies {
     Pass,
     /// Kept until the mode changes.
     Hold,
+    Delay(Duration),
     /// The reply to a script call that names a key is dropped, and its connection closed.
     Cut,
 }
@@ -74,7 +75,11 @@ fn accept(listener: &TcpListener, port: u16, control: &Arc<Control>, alive: &Wea
         thread::spawn(move || {
             copy(&server, &client, |_| {
                 let mode = control.changed.wait_while(control.mode.lock().unwrap(), |mode| *mode == Replies::Hold);
-                !(has_asked.swap(false, SeqCst) && *mode.unwrap() == Replies::Cut)
+                let mode = *mode.unwrap();
+                if let Replies::Delay(delay) = mode {
+                    thread::sleep(delay);
+                }
+                !(has_asked.swap(false, SeqCst) && mode == Replies::Cut)
             });
         });
     }

@@ -43,15 +43,11 @@ impl NodeReport {
         let mut warnings = Vec::new();
         if let Some(policy) = field("maxmemory_policy").filter(|&policy| policy != "noeviction") {
             let lost = if policy.starts_with("allkeys") { "bans, stock and whole queues" } else { "whatever expires" };
-            warnings.push(format!(
-                "Redis at {address} has maxmemory-policy {policy}, so eviction can lose {lost}: set it to noeviction"
-            ));
+            warnings.push(format!("maxmemory-policy is {policy}, so eviction can lose {lost}: set it to noeviction"));
         }
         if field("aof_enabled") == Some("0") {
-            warnings.push(format!(
-                "Redis at {address} has no append-only persistence, so a restart loses the bans, stock and queued \
-                 requests written since its last snapshot: set appendonly yes"
-            ));
+            let lost = "the bans, stock and queued requests written since the last snapshot";
+            warnings.push(format!("append-only persistence is off, so a restart loses {lost}: set appendonly yes"));
         }
         Self {
             version: field("valkey_version").or_else(|| field("redis_version")).map(str::to_owned),

@@ -36,6 +36,18 @@ async fn an_outage_is_noticed_while_idle() {
 }
 
 #[tokio::test]
+async fn answers_that_are_always_a_little_too_late_open_the_breaker() {
+    let server = RedisServer::start();
+    let relay = Relay::to(server.port());
+    let client = Client::new(redis_config(single(relay.url())), SHORT).await;
+    relay.set(Replies::Delay(SHORT + SHORT / 10));
+    client.until_up(false).await;
+    assert_fails_at_once(&client, "Redis at");
+    relay.set(Replies::Pass);
+    client.until_up(true).await;
+}
+
+#[tokio::test]
 async fn a_call_that_arrives_after_its_deadline_does_nothing() {
     let server = RedisServer::start();
     let client = Client::of(&server, SHORT).await;
