@@ -5,6 +5,8 @@
 
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
+
 use crate::{
     faults_history::{Dice, LIMIT, Load, POLICIES},
     harness::{Gateway, Upstream, eventually},
@@ -67,7 +69,7 @@ impl World {
         let mut dice = Dice(seed);
         let upstream = Upstream::start().await;
         let store = self.relay.as_ref().map_or(self.redis.store_toml(), |relay| format!("url = '{}'", relay.url()));
-        let config = format!("[store]\n{store}\non_failure = 'deny'\n{POLICIES}");
+        let config = format!("[store]\n{store}\non_failure = 'deny'\ntimeout = '1s'\n{POLICIES}");
         let mut fleet = Vec::new();
         for _ in 0..3 {
             fleet.push(Gateway::before(&upstream, &config).await);
@@ -82,9 +84,10 @@ impl World {
                 let load = Load::start(&fleet, &phase, Dice(dice.below(1 << 30) as u64));
                 load.let_finish(20 + dice.below(40));
                 let healed = self.inflict(fault, &phase, &load, &mut dice);
-                counting_resumes(&fleet, &phase).await;
-                load.let_finish(20);
+                eventually("every breaker closes", async || all_are_up(&fleet).await).await;
+                load.let_finish(40);
                 let history = load.stop().await;
+                counting_resumes(&fleet, &phase).await;
                 let forgets = fault == Fault::FlushData
                     || (fault == Fault::Kill && !self.persists)
                     || self.redis.primary().port() != primary;
@@ -124,7 +127,7 @@ impl World {
                 relay.set(match fault {
                     Fault::CutReplies => Replies::Cut,
                     Fault::HoldReplies => Replies::Hold,
-                    _ => Replies::Delay(Duration::from_millis(300)),
+                    _ => Replies::Delay(Duration::from_millis(1100)),
                 });
                 load.let_finish(length);
                 relay.set(Replies::Pass);
@@ -161,16 +164,15 @@ impl World {
     }
 }
 
+async fn all_are_up(fleet: &[Gateway]) -> bool {
+    join_all(fleet.iter().map(|gateway| gateway.metric("weirgate_store_up", &[]))).await.iter().all(|&up| up == 1.0)
+}
+
 /// Waits until the gateways together admit exactly the limit for a new key.
 async fn counting_resumes(fleet: &[Gateway], phase: &str) {
     let mut attempt = 0;
     eventually("counting resumes", async || {
         attempt += 1;
-        for gateway in fleet {
-            if gateway.metric("weirgate_store_up", &[]).await != 1.0 {
-                return false;
-            }
-        }
         let mut statuses = Vec::new();
         for gateway in fleet.iter().cycle().take(LIMIT + fleet.len()) {
             statuses.push(gateway.get("/").header("x-user", format!("{phase}-check-{attempt}")).await.status);

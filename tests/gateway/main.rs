@@ -32,6 +32,7 @@ mod proxy_tls;
 mod proxy_upstreams;
 mod proxy_websocket;
 mod redis_deployments;
+mod redis_format;
 mod redis_outages;
 #[path = "../support/relay.rs"]
 mod relay;

@@ -10,6 +10,8 @@ use crate::{
     test_redis::{Deployment, Port, RedisServer, wait_until},
 };
 
+const MANUAL: &str = include_str!("../../docs/redis.md");
+const LOGIN: &str = "username = 'weirgate'\npassword = 'PASSWORD'";
 const ALGORITHMS: [&str; 4] = ["fixed-window", "sliding-log", "sliding-counter", "token-bucket"];
 const FEATURES: &str = "
     [identity]
@@ -113,14 +115,20 @@ async fn every_feature_works(store_lines: &str) {
 #[tokio::test]
 async fn every_feature_works_behind_sentinel() {
     let deployment = Deployment::sentinel();
-    every_feature_works(&deployment.store_toml()).await;
+    let sentinel = deployment.sentinel.as_ref().unwrap();
+    let user = format!("ACL SETUSER watcher on >look {}", acl_for("The user on a Sentinel").join(" "));
+    assert_eq!(sentinel.cli(&user.split(' ').collect::<Vec<_>>()), "OK");
+    every_feature_works(&deployment.store_toml().replace("redis://", "redis://watcher:look@")).await;
+    assert_eq!(sentinel.cli(&["ACL", "LOG"]), "");
     assert!(deployment.primary().cli(&["INFO", "commandstats"]).contains("cmdstat_wait"));
 }
 
 #[tokio::test]
 async fn every_feature_works_on_a_cluster() {
     let cluster = Deployment::cluster();
-    every_feature_works(&cluster.store_toml()).await;
+    cluster.nodes.iter().for_each(|node| grant_least_acl(node, &acl_for("Cluster")));
+    every_feature_works(&format!("{}{LOGIN}", cluster.store_toml())).await;
+    assert!(cluster.nodes.iter().all(|node| node.cli(&["ACL", "LOG"]).is_empty()));
     assert!(cluster.nodes.iter().filter(|node| node.cli(&["DBSIZE"]) != "0").count() > 1);
 }
 
@@ -133,22 +141,31 @@ async fn a_prefix_with_a_hash_tag_keeps_everything_on_one_node() {
 
 /// The lines of the first code block under a heading of the manual.
 fn from_manual(heading: &str) -> Vec<&'static str> {
-    let (_, section) = include_str!("../../docs/redis.md").split_once(heading).expect("the heading");
+    let (_, section) = MANUAL.split_once(heading).expect("the heading");
     section.split("```").nth(1).expect("a code block").lines().skip(1).collect()
+}
+
+/// The rules in a row of the manual's table of additions to the ACL.
+fn acl_for(case: &str) -> Vec<String> {
+    let (_, section) = MANUAL.split_once("## The least ACL").expect("the heading");
+    let row = section.lines().find(|line| line.starts_with(&format!("| {case}"))).expect("the row");
+    row.rsplit('`').nth(1).expect("rules").replace('\\', "").split(' ').map(str::to_owned).collect()
+}
+
+fn grant_least_acl(redis: &RedisServer, additions: &[String]) {
+    let acl = [from_manual("## The least ACL").join(" "), additions.join(" ")].join(" ");
+    assert_eq!(redis.cli(&acl.split_whitespace().collect::<Vec<_>>()), "OK");
 }
 
 #[tokio::test]
 async fn the_least_acl_and_the_recommended_settings_are_enough() {
     let redis = RedisServer::start_with(&from_manual("## Recommended `redis.conf`"));
-    let acl = from_manual("## The least ACL").join(" ");
-    let mut rules: Vec<_> = acl.split_whitespace().collect();
-    let scripting = if redis.has_functions() { "function" } else { "eval" };
-    rules.extend(["+fcall", "+function|load"].into_iter().filter(|_| redis.has_functions()));
-    assert_eq!(redis.cli(&rules), "OK");
+    let (scripting, additions) =
+        if redis.has_functions() { ("function", acl_for("`scripting")) } else { ("eval", Vec::new()) };
+    grant_least_acl(&redis, &additions);
     let _replica = redis.start_replica(&[]);
     for (database, scripting) in [(0, "eval"), (1, scripting)] {
-        let login = "username = 'weirgate'\npassword = 'PASSWORD'";
-        let lines = format!("url = '{}/{database}'\n{login}\nscripting = '{scripting}'", redis.url());
+        let lines = format!("url = '{}/{database}'\n{LOGIN}\nscripting = '{scripting}'", redis.url());
         every_feature_works(&lines).await;
     }
     assert_eq!(redis.cli(&["ACL", "LOG"]), "");
