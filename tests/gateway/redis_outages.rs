@@ -7,6 +7,8 @@ use crate::{
     test_redis::RedisServer,
 };
 
+type Action<'a> = &'a dyn Fn();
+
 const TWO_AN_HOUR: &str = "[[policy]]\nname = 'p'\nalgorithm = 'fixed-window'\nrate = '2/h'\n";
 
 async fn gateway(upstream: &Upstream, redis: &RedisServer, rest: &str) -> Gateway {
@@ -26,7 +28,7 @@ async fn each_failure_mode_holds_for_each_kind_of_outage() {
         gateways.push((gateway(&upstream, &redis, &rest).await, expected));
     }
     let cli = |words: &[&str]| assert_eq!(redis.cli(words), "OK");
-    let outages: [(&str, &dyn Fn(), &dyn Fn()); 4] = [
+    let outages: [(&str, Action<'_>, Action<'_>); 4] = [
         ("/down", &|| redis.kill(), &|| redis.restart()),
         ("/frozen", &|| redis.freeze(), &|| redis.thaw()),
         ("/full", &|| cli(&["CONFIG", "SET", "maxmemory", "1"]), &|| cli(&["CONFIG", "SET", "maxmemory", "0"])),

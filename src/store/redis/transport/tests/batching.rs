@@ -8,7 +8,7 @@ use crate::store::Fault;
 /// Polls once, which queues the operation.
 async fn start<F: Future>(future: F) -> std::pin::Pin<Box<F>> {
     let mut future = Box::pin(future);
-    std::future::poll_fn(|context| Poll::Ready(assert!(future.as_mut().poll(context).is_pending()))).await;
+    assert!(std::future::poll_fn(|context| Poll::Ready(future.as_mut().poll(context).is_pending())).await);
     future
 }
 
