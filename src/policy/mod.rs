@@ -5,6 +5,8 @@ mod index;
 mod plan;
 mod select;
 mod subject;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use compiled::{CompiledPolicy, Policies};
 pub(crate) use plan::{Charge, Plan, PlanError, Scope};
