@@ -213,3 +213,61 @@ async fn a_permit_can_be_settled_and_frees_its_slot() {
         assert!(matches!(limiter.acquire(policy, key, cost).await, Err(Error::Invalid(_))), "{policy} {key:?} {cost}");
     }
 }
+
+const QUEUE: &str = "algorithm = 'token-bucket'\non_limit = 'queue'\nburst = 1";
+
+/// Sends each path as the user that it starts with.
+async fn send_as_users(app: &Router, paths: &[&str]) {
+    for path in paths {
+        assert!(send(app, to(path).extension(Identity::new(&path[1..2]))).await.status().is_success());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_waiting_for_its_own_limit_holds_up_no_shared_line() {
+    for on_limit in ["delay'\nmax_wait = '1h", "queue"] {
+        let each = format!(
+            "[[policy]]\nname = 'each'\nkey = 'user'\nrate = '1/min'\nalgorithm = 'sliding-log'\non_limit = '{on_limit}'"
+        );
+        let limiter = start(&format!("key = 'global'\nrate = '1/s'\n{QUEUE}\n{each}")).await;
+        let (app, arrivals) = recording(&limiter);
+        limiter.deliver_to(app.clone());
+        send_as_users(&app, &["/a0", "/a1", "/a2", "/b0"]).await;
+        sleep(Duration::from_secs(130)).await;
+        let seconds: Vec<_> =
+            arrivals.lock().unwrap().iter().map(|(path, at)| format!("{}@{}", &path[..2], at / 5000 * 5)).collect();
+        assert_eq!(seconds, ["/a@0", "/b@0", "/a@60", "/a@120"], "{on_limit}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_waiting_request_follows_its_users_tier_and_keeps_its_old_key() {
+    let policy = |key: &str, rate: &str| {
+        format!("[[policy]]\nname = 'p'\nkey = '{key}'\nrate = '{rate}'\n{QUEUE}\ntiers.gold = '600/min'\n")
+    };
+    let limiter = Limiter::start(policy("user", "1/min").parse().unwrap()).await.unwrap();
+    let (app, arrivals) = recording(&limiter);
+    limiter.deliver_to(app.clone());
+    send_as_users(&app, &["/a0", "/b0", "/c0", "/a1", "/b1", "/c1"]).await;
+    for (toml, delivered) in
+        [(policy("user", "1/min") + "[users.a]\ntier = 'gold'", 4), (policy("global", "60/min"), 4)]
+    {
+        limiter.reload(toml.parse().unwrap()).unwrap();
+        sleep(Duration::from_secs(5)).await;
+        assert_eq!(arrivals.lock().unwrap().len(), delivered);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_was_only_ever_turned_down_is_refunded_by_charge_on() {
+    let each = "[[policy]]\nname = 'each'\nkey = 'global'\nrate = '1/h'\nalgorithm = 'sliding-log'\ncharge_on = '2xx'";
+    let limiter = start(&format!("rate = '1/s'\n{QUEUE}\nmax_wait = '10s'\n{each}")).await;
+    let app = Router::new()
+        .fallback(async || http::StatusCode::SERVICE_UNAVAILABLE)
+        .layer(RateLimitLayer::new(limiter.clone()));
+    limiter.deliver_to(app.clone());
+    assert_eq!([send(&app, to("/")).await.status(), send(&app, to("/")).await.status()], [503, 202]);
+    assert!(limiter.acquire("each", &[], 1).await.is_err());
+    sleep(Duration::from_secs(20)).await;
+    assert!(limiter.acquire("each", &[], 1).await.is_ok());
+}

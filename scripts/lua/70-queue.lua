@@ -15,7 +15,7 @@
 
 builders.queue = function()
   local STATE, ENTRIES, BODIES, ORDER, LINES, DEADLINES, HELD, KEPT, ASIDE = 1, 2, 3, 4, 5, 6, 7, 8, 9
-  local WAITING, TAKEN, DONE, GONE = 0, 1, 2, 3
+  local WAITING, TAKEN, DONE, GONE, PERHAPS_SENT = 0, 1, 2, 3, 1
   local KEEP_FOR, OVERHEAD, SWEEP, MAX_ASIDE, SEQUENCE_DIGITS = 3600000, 256, 50, 100, 16
   local FIELDS = {
     'version', 'stage', 'sequence', 'since', 'deadline', 'attempts', 'owner', 'sent', 'size',
@@ -184,7 +184,7 @@ builders.queue = function()
       local entry = load_open(names, ticket, corrupt)
       if entry then
         -- Its gateway fell silent, perhaps after sending it.
-        if entry.owner ~= 0 then entry.sent = 1 end
+        if entry.owner ~= 0 then entry.sent = PERHAPS_SENT end
         write('ZREM', names[HELD], ticket)
         join_line(names, ticket, entry)
       end
@@ -213,6 +213,20 @@ builders.queue = function()
     return false
   end
 
+  function guards.park(names, ticket)
+    local entry = load(names, ticket)
+    return entry and entry.stage == WAITING or false, false
+  end
+
+  function commands.park(names, ticket, delay)
+    local entry = load(names, ticket)
+    entry.stage = TAKEN
+    save(names, ticket, entry)
+    write('ZREM', names[ORDER], place(ticket, entry))
+    write('ZADD', names[HELD], now + delay, ticket)
+    return false
+  end
+
   function guards.claim(names, ticket)
     local entry = load(names, ticket)
     if not entry or entry.stage ~= WAITING or entry.deadline <= now then return false, false end
@@ -238,7 +252,8 @@ builders.queue = function()
 
   function commands.retry(names, ticket, _, delay, sent)
     local entry = load(names, ticket)
-    entry.owner, entry.sent = 0, math.max(entry.sent, sent)
+    entry.owner = 0
+    if entry.sent ~= PERHAPS_SENT and sent ~= 0 then entry.sent = sent end
     save(names, ticket, entry)
     write('ZADD', names[HELD], now + delay, ticket)
     write('ZADD', names[DEADLINES], entry.deadline, ticket)

@@ -9,32 +9,35 @@ use std::{
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
+use http_body::Body;
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::{RequestBody, ResponseBody, admission::Progress, passage::Passage};
+use crate::limiter::Settling;
 
 pin_project! {
     /// The future of a [`RateLimit`](super::RateLimit) service.
     pub struct ResponseFuture<S, B> where S: Service<Request<RequestBody<B>>> {
         #[pin]
-        state: State<S, B, S::Future>,
+        state: State<S, B, S::Future, S::Response>,
     }
 }
 
 pin_project! {
     #[project = Projected]
     #[project_replace = Owned]
-    enum State<S, B, F> {
+    enum State<S, B, F, T> {
         Deciding { inner: S, decision: BoxFuture<'static, Progress<B>> },
         Readying { inner: S, admitted: Box<(Request<RequestBody<B>>, Passage)> },
         Calling { #[pin] response: F, passage: Passage },
+        Settling { settling: Settling, arrived: Box<(T, Passage)> },
         Answered { response: Response<Bytes> },
         Done,
     }
 }
 
-impl<S, B> State<S, B, S::Future>
+impl<S, B> State<S, B, S::Future, S::Response>
 where
     S: Service<Request<RequestBody<B>>>,
 {
@@ -68,6 +71,7 @@ where
 impl<S, B, R> Future for ResponseFuture<S, B>
 where
     S: Service<Request<RequestBody<B>>, Response = Response<R>> + Clone,
+    R: Body,
 {
     type Output = Result<Response<ResponseBody<R>>, S::Error>;
 
@@ -102,9 +106,19 @@ where
                     State::call(&mut inner, admitted.0, admitted.1)
                 }
                 Projected::Calling { response, passage } => {
-                    let (response, passage) = (ready!(response.poll(context)), std::mem::take(passage));
+                    let (response, mut passage) = (ready!(response.poll(context)), std::mem::take(passage));
                     state.set(State::Done);
-                    return Poll::Ready(response.map(|response| passage.arrive(response)));
+                    let response = response?;
+                    match passage.settle(&response) {
+                        Some(settling) => State::Settling { settling, arrived: Box::new((response, passage)) },
+                        None => return Poll::Ready(Ok(passage.arrive(response))),
+                    }
+                }
+                Projected::Settling { settling, .. } => {
+                    ready!(settling.as_mut().poll(context));
+                    let Owned::Settling { arrived, .. } = state.as_mut().project_replace(State::Done) else { continue };
+                    let (response, passage) = *arrived;
+                    return Poll::Ready(Ok(passage.arrive(response)));
                 }
                 Projected::Answered { response } => {
                     let response = std::mem::take(response);

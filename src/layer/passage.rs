@@ -1,13 +1,15 @@
 //! What goes along with an admitted request until its response has ended.
 
 use http::{Request, Response};
+use http_body::Body;
 
 use super::{ResponseBody, service::Gate};
 use crate::{
     algorithm::Algorithm,
     api::Decision,
-    limiter::{Account, Case, Flight, Ruling, Settler},
+    limiter::{Account, Case, Flight, Ruling, Settler, Settling},
     response::{Cors, OwnAnswer, RateHeaders},
+    store::Step,
     telemetry::RequestOutcome,
 };
 
@@ -18,12 +20,23 @@ pub(super) struct Tab {
     flight: Flight,
 }
 
+impl Tab {
+    pub(super) fn close(&mut self) -> Option<Settling> {
+        let owed = self.owed_at_the_end();
+        self.settler.confirm(owed)
+    }
+
+    fn owed_at_the_end(&mut self) -> Vec<Step> {
+        let mut steps = if self.flight.was_sent() { self.account.on_end() } else { self.account.refund_all() };
+        steps.extend(self.flight.land());
+        steps
+    }
+}
+
 impl Drop for Tab {
     fn drop(&mut self) {
-        if !self.flight.was_sent() {
-            self.settler.send(self.account.refund_all());
-        }
-        self.settler.send(self.account.on_end());
+        let owed = self.owed_at_the_end();
+        self.settler.send(owed);
     }
 }
 
@@ -76,11 +89,20 @@ impl Passage {
         }
     }
 
-    pub(super) fn arrive<R>(self, mut response: Response<R>) -> Response<ResponseBody<R>> {
-        let mut tab = self.tab;
-        if let Some(tab) = tab.as_mut().filter(|tab| tab.flight.was_sent()) {
-            tab.settler.send(tab.account.on_head(response.status(), response.headers()));
+    /// Sends what the response's head decides, and all the rest if it has no body.
+    pub(super) fn settle<R: Body>(&mut self, response: &Response<R>) -> Option<Settling> {
+        let tab = self.tab.as_mut()?;
+        let mut steps = Vec::new();
+        if tab.flight.was_sent() {
+            steps = tab.account.on_head(response.status(), response.headers());
         }
+        if response.body().is_end_stream() {
+            steps.extend(tab.owed_at_the_end());
+        }
+        tab.settler.confirm(steps)
+    }
+
+    pub(super) fn arrive<R>(self, mut response: Response<R>) -> Response<ResponseBody<R>> {
         self.headers.write(response.headers_mut());
         if response.extensions().get::<OwnAnswer>().is_some() {
             self.cors.allow(response.headers_mut());
@@ -90,6 +112,6 @@ impl Passage {
         if let Some(decision) = self.decision {
             response.extensions_mut().insert(*decision);
         }
-        response.map(|body| ResponseBody::inner(body, tab))
+        response.map(|body| ResponseBody::inner(body, self.tab))
     }
 }

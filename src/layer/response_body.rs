@@ -11,6 +11,7 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
 use super::passage::Tab;
+use crate::limiter::Settling;
 
 pin_project! {
     /// The inner service's body, or that of a refusal.
@@ -21,16 +22,23 @@ pin_project! {
         inner: Option<R>,
         own: Bytes,
         tab: Option<Box<Tab>>,
+        last: Option<Box<Last>>,
     }
+}
+
+/// The end of a body, held back until the store knows of it, so that the client's next request finds it settled.
+struct Last {
+    frame: Option<Frame<Bytes>>,
+    settling: Settling,
 }
 
 impl<R> ResponseBody<R> {
     pub(super) fn inner(body: R, tab: Option<Box<Tab>>) -> Self {
-        Self { inner: Some(body), own: Bytes::new(), tab }
+        Self { inner: Some(body), own: Bytes::new(), tab, last: None }
     }
 
     pub(super) fn own(body: Bytes) -> Self {
-        Self { inner: None, own: body, tab: None }
+        Self { inner: None, own: body, tab: None, last: None }
     }
 }
 
@@ -43,24 +51,35 @@ impl<R: Body<Data = Bytes>> Body for ResponseBody<R> {
         let Some(mut inner) = this.inner.as_pin_mut() else {
             return Poll::Ready(Some(std::mem::take(this.own)).filter(|own| !own.is_empty()).map(Frame::data).map(Ok));
         };
-        let frame = ready!(inner.as_mut().poll_frame(context));
-        if let Some(tab) = this.tab {
-            let data = frame.as_ref().and_then(|frame| frame.as_ref().ok()?.data_ref());
+        if this.last.is_none() {
+            let frame = ready!(inner.as_mut().poll_frame(context)).transpose()?;
+            let Some(tab) = this.tab else { return Poll::Ready(frame.map(Ok)) };
+            let data = frame.as_ref().and_then(Frame::data_ref);
             data.into_iter().for_each(|data| tab.account.on_data(data));
-            // Settled before the last bytes go out, so that the client's next request finds it done.
-            if data.is_none() || inner.is_end_stream() {
-                *this.tab = None;
+            let has_ended = data.is_none() || inner.is_end_stream();
+            match this.tab.take_if(|_| has_ended).and_then(|mut tab| tab.close()) {
+                Some(settling) => *this.last = Some(Box::new(Last { frame, settling })),
+                None => return Poll::Ready(frame.map(Ok)),
             }
         }
-        Poll::Ready(frame)
+        if let Some(last) = this.last {
+            ready!(last.settling.as_mut().poll(context));
+        }
+        Poll::Ready(this.last.take().and_then(|last| last.frame).map(Ok))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.as_ref().map_or(self.own.is_empty(), R::is_end_stream)
+        self.last.is_none() && self.inner.as_ref().map_or(self.own.is_empty(), R::is_end_stream)
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.inner.as_ref().map_or_else(|| SizeHint::with_exact(self.own.len() as u64), R::size_hint)
+        match (&self.last, &self.inner) {
+            (Some(last), _) => {
+                SizeHint::with_exact(last.frame.as_ref().and_then(Frame::data_ref).map_or(0, Bytes::len) as u64)
+            }
+            (None, Some(inner)) => inner.size_hint(),
+            (None, None) => SizeHint::with_exact(self.own.len() as u64),
+        }
     }
 }
 

@@ -103,10 +103,12 @@ impl Engine {
                 .find(|(source, value)| **source == wanted && !value.is_empty())
                 .map(|(_, value)| *value)
         };
-        let mut caller = Caller::default();
-        caller.user = given(Source::User).map(Into::into);
-        caller.address = given(Source::Ip).and_then(|text| text.parse().ok()).or(key.missing_as);
-        caller.record = given(Source::User).and_then(|id| self.control.users.by_id(id));
+        let mut caller = Caller {
+            user: given(Source::User).map(Into::into),
+            address: given(Source::Ip).and_then(|text| text.parse().ok()).or(key.missing_as),
+            record: given(Source::User).and_then(|id| self.control.users.by_id(id)),
+            ..Caller::default()
+        };
         let recorded = caller.record.as_ref().and_then(|user| user.record.tier.as_deref());
         let assumed = if caller.user.is_some() { &snapshot.config.identity.default_tier } else { ANONYMOUS };
         caller.tier = key.tier.or(recorded).unwrap_or(assumed).into();
@@ -119,8 +121,7 @@ impl Engine {
     }
 
     fn assemble(&self, snapshot: Arc<Snapshot>, caller: Caller, plan: Plan, address_is_shared: bool) -> Case {
-        let mut operation = Operation::default();
-        operation.steps = plan.steps;
+        let mut operation = Operation { steps: plan.steps, ..Operation::default() };
         for (position, charge) in plan.charges.iter().enumerate() {
             let policy = &snapshot.policies.all()[charge.policy];
             if let Some(queue) = policy.queue.as_ref().filter(|_| !policy.shadow) {

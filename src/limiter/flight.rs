@@ -2,13 +2,18 @@
 
 use std::{
     fmt,
+    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
 
-use tokio::task::AbortHandle;
+use futures_util::{FutureExt, future::join_all};
+use tokio::{
+    task::{AbortHandle, JoinHandle},
+    time::timeout,
+};
 
 use super::{Case, Engine, Ruling};
 use crate::{
@@ -16,6 +21,9 @@ use crate::{
     store::{Operation, Step, Store, Verb},
     telemetry::Throttle,
 };
+
+/// Ends when the store has the steps, or has had its time. They go on if this is dropped.
+pub(crate) type Settling = Pin<Box<dyn Future<Output = ()> + Send + Sync>>;
 
 /// Sends later steps to the store that made the charge.
 #[derive(Clone)]
@@ -30,14 +38,22 @@ impl Settler {
     }
 
     /// Each goes alone, so that one shard's trouble does not hold up another's.
-    pub(crate) fn send(&self, steps: impl IntoIterator<Item = Step>) {
-        for operation in steps.into_iter().map(|step| Operation::of_steps([step])) {
-            if self.is_local {
-                self.store.memory().apply(&operation);
-            } else {
-                self.store.send(operation);
-            }
+    pub(crate) fn send(&self, steps: impl IntoIterator<Item = Step>) -> Vec<JoinHandle<()>> {
+        let operations = steps.into_iter().map(|step| Operation::of_steps([step]));
+        if self.is_local {
+            operations.for_each(|operation| _ = self.store.memory().apply(&operation));
+            return Vec::new();
         }
+        operations.filter_map(|operation| self.store.send(operation)).collect()
+    }
+
+    /// Sends steps that the client's next request must find done, at whichever gateway.
+    pub(crate) fn confirm(&self, steps: Vec<Step>) -> Option<Settling> {
+        let sending = self.send(steps);
+        if sending.is_empty() || !self.store.is_up() {
+            return None;
+        }
+        Some(Box::pin(timeout(self.store.timeout(), join_all(sending)).map(drop)))
     }
 
     /// Renews at a third of the lease, which leaves room for one renewal to fail.
@@ -83,7 +99,7 @@ impl Drop for Lease {
 
 struct State {
     sent: AtomicBool,
-    _leases: Vec<Lease>,
+    leases: Vec<Lease>,
 }
 
 /// A request extension, present when there are leases to hold or charges to give back.
@@ -99,7 +115,7 @@ impl Flight {
             renewing: tokio::spawn(settler.clone().keep(step.follow_up(Verb::Renew, 1, step.receipt))).abort_handle(),
             settler: settler.clone(),
         });
-        Self(Arc::new(State { sent: AtomicBool::new(false), _leases: leases.collect() }))
+        Self(Arc::new(State { sent: AtomicBool::new(false), leases: leases.collect() }))
     }
 
     pub(crate) fn of(settler: &Settler, case: &Case, ruling: &Ruling) -> Self {
@@ -110,6 +126,12 @@ impl Flight {
     /// A request counts as sent once the inner service has it, unless that service says otherwise.
     pub(crate) fn set_sent(&self, sent: bool) {
         self.0.sent.store(sent, Relaxed);
+    }
+
+    /// The steps that release the leases, unless a tunnel still holds them.
+    pub(crate) fn land(&mut self) -> Vec<Step> {
+        let leases = Arc::get_mut(&mut self.0).map(|state| std::mem::take(&mut state.leases));
+        leases.into_iter().flatten().filter_map(|mut lease| lease.release.take()).collect()
     }
 
     pub(crate) fn was_sent(&self) -> bool {

@@ -75,9 +75,15 @@ impl Engine {
     /// Counts the refusal of a request whose policies would have let it wait.
     pub(crate) async fn strike_late(&self, case: &Case, ruling: &mut Ruling) {
         let operation = Arc::new(self.late_strikes(case, ruling));
-        if !operation.commands.is_empty()
-            && let Ok(outcome) = self.store.apply(operation.clone(), Instant::now()).await
-        {
+        if operation.commands.is_empty() {
+            return;
+        }
+        let counted = if ruling.is_local {
+            Ok(self.store.memory().apply(&operation))
+        } else {
+            self.store.apply(operation.clone(), Instant::now()).await
+        };
+        if let Ok(outcome) = counted {
             ruling.ban = ruling.ban.max(self.enforce_bans(&operation, &outcome));
         }
     }

@@ -16,7 +16,7 @@ use std::sync::Arc;
 pub(crate) use account::{Account, Due};
 use arc_swap::ArcSwap;
 pub(crate) use case::{Case, Inquiry, KeyInquiry, Turned};
-pub(crate) use flight::{Flight, Settler};
+pub(crate) use flight::{Flight, Settler, Settling};
 use parking_lot::Mutex;
 pub(crate) use ruling::{Course, Positions, Ruling, Standing, Verdict};
 pub(crate) use snapshot::Snapshot;

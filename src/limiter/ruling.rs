@@ -132,7 +132,9 @@ impl Ruling {
         if self.verdicts[slowest].wait == Wait::Never || self.refusing().any(rejects) {
             return Course::Reject;
         }
-        match self.refusing().find(|&position| case.policy(position).queue.is_some()) {
+        // The slowest queue, so that a client over a limit of its own waits in a line of its own.
+        let queues = self.refusing().filter(|&position| case.policy(position).queue.is_some());
+        match queues.min_by_key(|&position| std::cmp::Reverse(self.verdicts[position].wait)) {
             Some(_) if self.is_local => Course::Unavailable,
             Some(position) => Course::Queue(position),
             None => Course::Delay(slowest),

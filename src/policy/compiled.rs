@@ -27,6 +27,8 @@ pub(crate) struct CompiledPolicy {
     pub(crate) queue: Option<KeySet>,
     prefix: Arc<str>,
     credentials: Arc<[Source]>,
+    /// A digest, which ends the name of each of its keys.
+    sources: String,
     own: Option<Bound>,
     by_tier: HashMap<String, Option<Bound>>,
 }
@@ -41,7 +43,8 @@ impl Deref for CompiledPolicy {
 
 impl CompiledPolicy {
     fn new(policy: &Arc<Policy>, prefix: &Arc<str>, credentials: &Arc<[Source]>) -> Self {
-        let bound = |limit: &Option<Rule>| limit.clone().map(|rule| bind(policy, rule));
+        let sources = digest_of_sources(policy);
+        let bound = |limit: &Option<Rule>| limit.clone().map(|rule| bind(policy, &sources, rule));
         Self {
             policy: policy.clone(),
             queue: matches!(policy.on_limit, OnLimit::Queue { .. }).then(|| KeySet::queue(prefix, &policy.name)),
@@ -49,6 +52,7 @@ impl CompiledPolicy {
             credentials: credentials.clone(),
             own: bound(&policy.limit),
             by_tier: policy.tiers.iter().map(|(tier, limit)| (tier.clone(), bound(limit))).collect(),
+            sources,
         }
     }
 
@@ -62,6 +66,11 @@ impl CompiledPolicy {
             step.receipt = new_owner();
         }
         Some(step)
+    }
+
+    /// Whether a stored key was made from the sources that this policy reads.
+    pub(crate) fn has_sources_of(&self, key: &[u8]) -> bool {
+        key.ends_with(self.sources.as_bytes())
     }
 
     pub(super) fn is_unlimited(&self, caller: &Caller) -> bool {
@@ -81,14 +90,14 @@ impl CompiledPolicy {
     fn bound(&self, caller: &Caller) -> Option<Cow<'_, Bound>> {
         let personal = caller.record.as_ref().and_then(|user| user.record.limits.as_ref()?.get(&*self.name));
         match personal.map(|value| self.limit_from_json(value)) {
-            Some(Ok(limit)) => limit.map(|rule| Cow::Owned(bind(self, rule))),
+            Some(Ok(limit)) => limit.map(|rule| Cow::Owned(bind(self, &self.sources, rule))),
             _ => self.by_tier.get(caller.tier.as_str()).unwrap_or(&self.own).as_ref().map(Cow::Borrowed),
         }
     }
 }
 
 /// `policy:algorithm:window:key`, so that a change to any of them starts afresh beside the old counts.
-fn bind(policy: &Policy, rule: Rule) -> Bound {
+fn bind(policy: &Policy, sources: &str, rule: Rule) -> Bound {
     let algorithm = match rule.algorithm {
         Algorithm::SlidingCounter => "sc",
         Algorithm::FixedWindow => "fw",
@@ -102,9 +111,12 @@ fn bind(policy: &Policy, rule: Rule) -> Bound {
         None if rule.algorithm.is_rate() => rule.window.to_string(),
         None => "0".into(),
     };
+    Bound { key_suffix: format!("{}:{algorithm}:{window}:{sources}", policy.name), rule }
+}
+
+fn digest_of_sources(policy: &Policy) -> String {
     let sources: Vec<String> = policy.key.sources.iter().map(Source::to_string).collect();
-    let key = hex::encode(&Sha256::digest(sources.join("\n"))[..3]);
-    Bound { key_suffix: format!("{}:{algorithm}:{window}:{key}", policy.name), rule }
+    hex::encode(&Sha256::digest(sources.join("\n"))[..3])
 }
 
 impl Policy {

@@ -11,8 +11,7 @@ use crate::{config::Config, request::BodyView};
 fn keys(toml: &str, address: &str, request: http::request::Builder) -> Result<Vec<String>, PlanError> {
     let (config, request): (Config, _) = (toml.parse().unwrap(), request.body(()).unwrap());
     let view = RequestView::new(request.method(), request.uri(), request.headers(), BodyView::Unread);
-    let mut caller = Caller::default();
-    caller.address = address.parse().ok();
+    let caller = Caller { address: address.parse().ok(), ..Caller::default() };
     let plan = Policies::compile(&config).plan(&config, Facts { view: &view, caller: &caller }, Scope::Whole)?;
     Ok(plan.steps.iter().map(|step| format!("{:?}", step.key)).collect())
 }

@@ -8,12 +8,13 @@ use serde_json::value::RawValue;
 use super::Values;
 
 pub(crate) const MAX_JSON_DEPTH: usize = 128;
+const BOM: &[u8] = "\u{feff}".as_bytes();
 
 /// The scalars at a dotted path, as text. A repeated name gives several, and a malformed document
 /// none. `null`, a list or an object is an empty value.
-pub(crate) fn json_values<'a>(document: &'a [u8], path: &str) -> Values<'a> {
+pub(super) fn json_values<'a>(document: &'a [u8], path: &str) -> Values<'a> {
     let mut found = Values::new();
-    let document = document.strip_prefix("\u{feff}".as_bytes()).unwrap_or(document);
+    let document = document.strip_prefix(BOM).unwrap_or(document);
     let mut parser = serde_json::Deserializer::from_slice(document);
     if parser.deserialize_any(Descend { path, found: &mut found }).and_then(|()| parser.end()).is_err() {
         found.clear();
@@ -22,6 +23,11 @@ pub(crate) fn json_values<'a>(document: &'a [u8], path: &str) -> Values<'a> {
 }
 
 pub(super) fn is_too_deep(document: &[u8]) -> bool {
+    // What is not JSON at all may hold any brackets.
+    let start = document.strip_prefix(BOM).unwrap_or(document).trim_ascii_start();
+    if !matches!(start.first(), Some(b'{' | b'[')) {
+        return false;
+    }
     let (mut depth, mut in_string, mut escaped) = (0_usize, false, false);
     for &byte in document {
         match byte {
@@ -131,6 +137,7 @@ mod tests {
 
     #[test]
     fn depth_counts_brackets_outside_strings() {
+        assert!(!is_too_deep(format!("PNG{}", "[".repeat(500)).as_bytes()));
         assert!(!is_too_deep("[".repeat(MAX_JSON_DEPTH).as_bytes()));
         assert!(is_too_deep("[".repeat(MAX_JSON_DEPTH + 1).as_bytes()));
         assert!(!is_too_deep(format!(r#"["\"{}"]"#, "[".repeat(500)).as_bytes()));

@@ -7,7 +7,7 @@ mod source;
 mod view;
 mod wildcard;
 
-pub(crate) use json::{MAX_JSON_DEPTH, json_values};
+pub(crate) use json::MAX_JSON_DEPTH;
 pub(crate) use path::RequestPath;
 pub(crate) use pattern::{PathPattern, Segment};
 pub(crate) use source::Source;

@@ -84,6 +84,16 @@ pub(crate) mod stage {
     pub(crate) const GONE: i64 = 3;
 }
 
+/// What the upstream may have seen of a queued request. The numbers are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Sent {
+    Never = 0,
+    /// An attempt ended without an answer. No later attempt changes this.
+    Perhaps = 1,
+    /// Every attempt that was sent got a 502 or a 503.
+    TurnedDown = 2,
+}
+
 /// A receipt to keep with a queued request; 0 stands for no charge.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Receipt {
@@ -124,6 +134,11 @@ pub(crate) enum QueueCommand {
         line: CompactString,
         delay: Millis,
     },
+    /// Takes a waiting entry out of its line for a while, so that those behind it can go first.
+    Park {
+        ticket: CompactString,
+        delay: Millis,
+    },
     /// Replies with the body. Refuses unless the entry is first in its line and still in time.
     Claim {
         ticket: CompactString,
@@ -140,7 +155,7 @@ pub(crate) enum QueueCommand {
         ticket: CompactString,
         owner: i64,
         delay: Millis,
-        sent: bool,
+        sent: Sent,
     },
     /// Keeps the response, without its body if that does not fit.
     Finish {

@@ -13,12 +13,14 @@ mod tests;
 use std::{sync::Arc, time::Duration};
 
 pub(crate) use ban::Ban;
-pub(crate) use command::{Command, ControlCommand, NewEntry, QueueCommand, Receipt, StockCommand, stage, stock_status};
+pub(crate) use command::{
+    Command, ControlCommand, NewEntry, QueueCommand, Receipt, Sent, StockCommand, stage, stock_status,
+};
 pub(crate) use key::{Key, KeySet};
 pub(crate) use memory::MemoryStore;
 pub(crate) use operation::{Fault, Operation, Outcome, Reading, Step, StoreError, Verb, new_owner};
 pub(crate) use reply::{Reply, list};
-use tokio::time::Instant;
+use tokio::{task::JoinHandle, time::Instant};
 
 pub(crate) use self::redis::NodeReport;
 use self::redis::RedisStore;
@@ -84,12 +86,17 @@ impl Store {
         self.apply_patiently(Operation::of_command(command)).await.map(Outcome::into_reply)
     }
 
-    /// Applies an operation of one slot in the background, at most once.
-    pub(crate) fn send(&self, operation: Operation) {
-        match &self.redis {
-            Some(redis) => redis.send(operation),
-            None => _ = self.memory.apply(&operation),
-        }
+    /// Applies an operation of one slot at most once, and gives the task if that goes on in the background.
+    pub(crate) fn send(&self, operation: Operation) -> Option<JoinHandle<()>> {
+        let Some(redis) = &self.redis else {
+            self.memory.apply(&operation);
+            return None;
+        };
+        redis.send(operation)
+    }
+
+    pub(crate) fn timeout(&self) -> Duration {
+        self.timeout
     }
 
     /// Waits, for a bounded time, for all that was sent in the background.

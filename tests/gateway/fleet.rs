@@ -56,3 +56,15 @@ async fn a_flood_is_refused_without_asking_redis_each_time() {
     assert_eq!(refusal.number("retry-after"), refusal.number("x-ratelimit-reset"));
     assert_eq!(gateway.get("/?n=1").await.status, 200);
 }
+
+#[tokio::test]
+async fn a_client_finds_its_last_request_settled_at_any_gateway() {
+    let (upstream, redis) = (Upstream::start().await, RedisServer::start());
+    let lock = "[[policy]]\nname = 'lock'\nalgorithm = 'concurrency'\nlimit = 1";
+    let toml = config(&redis, &format!("rate = '1/h'\nalgorithm = 'fixed-window'\ncharge_on = 401\n{lock}"));
+    let gateways = [Gateway::before(&upstream, &toml).await, Gateway::before(&upstream, &toml).await];
+    for turn in 0..300 {
+        let body = if turn % 3 == 0 { "" } else { "echoed" };
+        assert_eq!(gateways[turn % 2].post("/").body(body).await.text(), body, "turn {turn}");
+    }
+}

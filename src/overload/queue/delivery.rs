@@ -4,7 +4,7 @@ use std::{
     panic::AssertUnwindSafe,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicI64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -19,7 +19,8 @@ use tokio::{
 };
 
 use super::{
-    pump::{Entry, report_corrupt},
+    entry::Entry,
+    pump::report_corrupt,
     record::{self, StoredHead, StoredRequest},
 };
 use crate::{
@@ -27,11 +28,12 @@ use crate::{
     config::OnLimit,
     identity::Caller,
     limiter::{Account, Due, Engine, Flight, Settler, Snapshot},
-    store::{Command, Fault, KeySet, Operation, QueueCommand, Reply, Step, Verb},
+    store::{Command, Fault, KeySet, Operation, QueueCommand, Reply, Sent, Step, Verb},
 };
 
 /// How long a claim lasts unless renewed, and so how soon a dead gateway's work is taken over.
 pub(super) const HOLD: Millis = 15 * SECOND;
+pub(super) const RETRIED: [StatusCode; 2] = [StatusCode::BAD_GATEWAY, StatusCode::SERVICE_UNAVAILABLE];
 const FIRST_BACKOFF: Millis = 250;
 const LONGEST_BACKOFF: Millis = 5 * SECOND;
 const RECORDING_ATTEMPTS: usize = 120;
@@ -47,6 +49,28 @@ pub(crate) type Destination = Arc<dyn Fn(Request<Bytes>) -> BoxFuture<'static, O
 #[derive(Clone)]
 pub(crate) struct Redelivery(pub(crate) Caller);
 
+/// Whether a queue's deliveries get through, so that a dead upstream is not tried flat out.
+#[derive(Default)]
+pub(super) struct Reach {
+    last_sent: AtomicI64,
+    is_down: AtomicBool,
+}
+
+impl Reach {
+    /// One dead route among live ones is no outage.
+    fn note(&self, was_sent: bool, now: Millis) {
+        if was_sent {
+            self.last_sent.store(now, Relaxed);
+        } else if now - self.last_sent.load(Relaxed) > SECOND {
+            self.is_down.store(true, Relaxed);
+        }
+    }
+
+    pub(super) fn take_outage(&self) -> bool {
+        self.is_down.swap(false, Relaxed)
+    }
+}
+
 pub(super) struct Delivery {
     pub(super) engine: Arc<Engine>,
     pub(super) snapshot: Arc<Snapshot>,
@@ -56,7 +80,7 @@ pub(super) struct Delivery {
     pub(super) owner: i64,
     /// The claim's steps, one for each deferred charge, with their receipts.
     pub(super) taken: Vec<Step>,
-    pub(super) upstream_is_down: Arc<AtomicBool>,
+    pub(super) reach: Arc<Reach>,
     pub(super) _room: OwnedSemaphorePermit,
 }
 
@@ -85,7 +109,7 @@ impl Delivery {
         else {
             report_corrupt(&self.queue, &ticket);
             let set_aside = QueueCommand::Abandon { ticket, attempts: self.entry.attempts + 1, owner, corrupt: true };
-            return self.operation(self.entry.refunds().into_iter().chain(self.unspent()), set_aside);
+            return self.operation(self.entry.refunds(&self.snapshot).into_iter().chain(self.unspent()), set_aside);
         };
         drop(stored);
         let mut account = self.account();
@@ -95,19 +119,20 @@ impl Delivery {
         let sent = AssertUnwindSafe(async { destination(request).await }).catch_unwind();
         let answer =
             timeout(config.proxy.connect_timeout + config.proxy.response_timeout + Duration::from_secs(1), sent).await;
-        let is_final =
-            |answer: &Answer| !matches!(answer.status(), StatusCode::BAD_GATEWAY | StatusCode::SERVICE_UNAVAILABLE);
-        let Some(answer) =
-            answer.ok().and_then(Result::ok).flatten().filter(|answer| is_final(answer) && flight.was_sent())
-        else {
-            let (sent, delay) =
-                (flight.was_sent(), (FIRST_BACKOFF << self.entry.attempts.clamp(0, 8)).min(LONGEST_BACKOFF));
-            self.upstream_is_down.fetch_or(!sent, Relaxed);
-            return self
-                .operation(self.unspent().filter(|_| !sent), QueueCommand::Retry { ticket, owner, delay, sent });
+        self.reach.note(flight.was_sent(), self.engine.store.now());
+        let answer = match answer.ok().and_then(Result::ok).flatten() {
+            Some(answer) if !RETRIED.contains(&answer.status()) => answer,
+            _ if !flight.was_sent() => return self.retry(Sent::Never),
+            Some(_) => return self.retry(Sent::TurnedDown),
+            None => return self.retry(Sent::Perhaps),
         };
         let (head, body) = answer.into_parts();
-        let mut steps = account.on_head(head.status, &head.headers);
+        let mut steps = if flight.was_sent() {
+            account.on_head(head.status, &head.headers)
+        } else {
+            // The proxy's own final word, such as a 404 for want of a route.
+            self.entry.refunds(&self.snapshot).into_iter().chain(self.unspent()).collect()
+        };
         let body = timeout(config.proxy.idle_timeout, collect(body, config.max_buffered_body, &mut account))
             .await
             .ok()
@@ -119,6 +144,12 @@ impl Delivery {
         };
         let head = record::encode(&StoredHead::new(head.status, &head.headers));
         self.operation(steps, QueueCommand::Finish { ticket, owner, head, body, max_bytes })
+    }
+
+    fn retry(&self, sent: Sent) -> Operation {
+        let delay = (FIRST_BACKOFF << self.entry.attempts.clamp(0, 8)).min(LONGEST_BACKOFF);
+        let retry = QueueCommand::Retry { ticket: self.entry.ticket.clone(), owner: self.owner, delay, sent };
+        self.operation(self.unspent().filter(|_| sent == Sent::Never), retry)
     }
 
     fn prepare(&self, request: &mut Request<Bytes>, account: &Account, flight: &Flight) {

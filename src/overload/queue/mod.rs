@@ -2,6 +2,7 @@
 
 mod courier;
 mod delivery;
+mod entry;
 mod intake;
 mod pump;
 mod record;

@@ -3,10 +3,7 @@
 //! Every gateway looks at the same fronts of lines, and tries to claim each entry together with its
 //! charge. The store grants a claim only for the first in a line, so the order holds whoever wins.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::Arc;
 
 use compact_str::CompactString;
 use futures_util::future::join_all;
@@ -14,14 +11,14 @@ use tokio::{sync::OwnedSemaphorePermit, time::timeout};
 
 use super::{
     courier::{Depot, room_for},
-    delivery::{Delivery, HOLD},
-    record::{self, Meta},
+    delivery::{Delivery, HOLD, Reach},
+    entry::{Entry, Obstacle},
 };
 use crate::{
-    algorithm::{Algorithm, Millis, Wait, to_duration},
+    algorithm::{Millis, to_duration},
     limiter::{Engine, Snapshot},
-    overload::{LONGEST_PAUSE, pause_for},
-    store::{Command, KeySet, Operation, Outcome, QueueCommand, Reply, Step, StoreError, Verb, new_owner},
+    overload::LONGEST_PAUSE,
+    store::{Command, KeySet, Operation, Outcome, QueueCommand, Reply, Step, StoreError, new_owner},
     telemetry::Throttle,
 };
 
@@ -31,44 +28,6 @@ const FAULT_PAUSE: Millis = 250;
 const APPETITE: std::ops::RangeInclusive<usize> = 2..=64;
 /// With many lines waiting, each is looked at less often: together, once in this long.
 const PAUSE_PER_LINE: Millis = 5;
-
-/// An entry as `Due` lists it.
-pub(super) struct Entry {
-    pub(super) ticket: CompactString,
-    /// Made so far.
-    pub(super) attempts: i64,
-    pub(super) may_have_been_sent: bool,
-    pub(super) meta: Meta,
-    /// One for each of the charges; 0 if it was not made when the request was queued.
-    pub(super) receipts: Vec<i64>,
-}
-
-impl Entry {
-    /// Fails with the ticket and its attempts.
-    fn read(reply: &Reply) -> Result<Self, (CompactString, i64)> {
-        let (ticket, attempts) =
-            (CompactString::from(reply.item(0).text().unwrap_or_default()), reply.item(1).number().unwrap_or(0));
-        let meta = reply.item(3).bytes().and_then(|meta| record::decode::<Meta>(meta));
-        let Some(meta) = meta.filter(|meta| {
-            meta.charges.len() <= 64 && meta.charges.iter().all(|charge| charge.rule.is_sound(charge.cost))
-        }) else {
-            return Err((ticket, attempts));
-        };
-        let receipts = reply.item(4).list().iter().map(|receipt| receipt.number().unwrap_or(0)).collect();
-        Ok(Self { ticket, attempts, may_have_been_sent: reply.item(2).number() == Some(1), meta, receipts })
-    }
-
-    /// Gives back what was charged when it was queued, unless the upstream may have seen it.
-    pub(super) fn refunds(&self) -> Vec<Step> {
-        let charged = self
-            .meta
-            .charges
-            .iter()
-            .zip(&self.receipts)
-            .filter(|(_, receipt)| **receipt != 0 && !self.may_have_been_sent);
-        charged.map(|(charge, receipt)| charge.step(Verb::Refund, *receipt)).collect()
-    }
-}
 
 struct Claim {
     line: usize,
@@ -84,20 +43,19 @@ pub(super) struct Pump {
     keys: KeySet,
     /// How many entries to ask for: about twice what the last round used.
     appetite: usize,
-    /// Set by a delivery that could not connect, so that a dead upstream is not tried flat out.
-    upstream_is_down: Arc<AtomicBool>,
+    reach: Arc<Reach>,
 }
 
 impl Pump {
     pub(super) fn new(depot: Arc<Depot>, engine: &Engine, name: Arc<str>) -> Self {
         let keys = KeySet::queue(engine.store.prefix(), &name);
-        Self { depot, name, keys, appetite: *APPETITE.start(), upstream_is_down: Arc::default() }
+        Self { depot, name, keys, appetite: *APPETITE.start(), reach: Arc::default() }
     }
 
     pub(super) async fn run(mut self) {
         while let Some(engine) = self.depot.engine() {
             let pause = match self.round(&engine).await {
-                Ok(Some(_)) if self.upstream_is_down.swap(false, Relaxed) => FAULT_PAUSE,
+                Ok(Some(_)) if self.reach.take_outage() => FAULT_PAUSE,
                 Ok(Some(pause)) => pause,
                 Ok(None) => return,
                 Err(error) => {
@@ -135,6 +93,7 @@ impl Pump {
         let outcomes = join_all(claims.iter().map(|claim| engine.store.apply_patiently(claim.operation.clone()))).await;
 
         let (mut started, mut pauses, mut fault) = (0, vec![None; lines.len()], None);
+        let mut deferrals = Vec::new();
         for (claim, outcome) in claims.into_iter().zip(outcomes) {
             match outcome {
                 Ok(outcome) if outcome.applied => {
@@ -142,17 +101,24 @@ impl Pump {
                     started += 1;
                 }
                 Ok(outcome) => {
-                    pauses[claim.line] = pauses[claim.line].or_else(|| pause_after(&claim.operation, &outcome))
+                    let line = lines[claim.line].item(0).text().unwrap_or_default();
+                    match claim.entry.obstacle(&snapshot, line, &claim.operation, &outcome) {
+                        Some(Obstacle::Line(pause)) => _ = pauses[claim.line].get_or_insert(pause),
+                        Some(Obstacle::Own(delay)) => {
+                            deferrals.push(QueueCommand::Park { ticket: claim.entry.ticket, delay })
+                        }
+                        None => {}
+                    }
                 }
                 Err(error) => fault = Some(error),
             }
         }
         let longest = LONGEST_PAUSE.max(line_count * PAUSE_PER_LINE);
-        let postponed = lines.iter().zip(&pauses).filter_map(|(line, pause)| {
-            let postpone = QueueCommand::Postpone { line: line.item(0).text()?.into(), delay: longest.min((*pause)?) };
-            Some(engine.store.apply_patiently(self.operation([], postpone)))
-        });
-        let used = started + join_all(postponed).await.len();
+        deferrals.extend(lines.iter().zip(&pauses).filter_map(|(line, pause)| {
+            Some(QueueCommand::Postpone { line: line.item(0).text()?.into(), delay: longest.min((*pause)?) })
+        }));
+        let deferred = deferrals.into_iter().map(|deferral| engine.store.apply_patiently(self.operation([], deferral)));
+        let used = started + join_all(deferred).await.len();
         self.appetite = (2 * used).clamp(*APPETITE.start(), *APPETITE.end());
         Ok(Some(match fault {
             Some(error) => return Err(error),
@@ -182,7 +148,7 @@ impl Pump {
                     owner: 0,
                     corrupt: false,
                 };
-                self.operation(entry.refunds(), expire)
+                self.operation(entry.refunds(snapshot), expire)
             })
         }));
         for (line, listed) in lines.iter().enumerate() {
@@ -191,7 +157,7 @@ impl Pump {
                 let Ok(room) = self.depot.room.clone().try_acquire_many_owned(room_for(entry.meta.size)) else { break };
                 let owner = new_owner();
                 let claim = QueueCommand::Claim { ticket: entry.ticket.clone(), owner, hold: HOLD };
-                let operation = Arc::new(self.operation(takes(engine, snapshot, &entry.meta), claim));
+                let operation = Arc::new(self.operation(entry.takes(engine, snapshot), claim));
                 claims.push(Claim { line, entry, owner, operation, room });
             }
         }
@@ -208,7 +174,7 @@ impl Pump {
             entry: claim.entry,
             owner: claim.owner,
             taken: steps.map(|(step, reading)| Step { receipt: reading.usage.ends, ..step.clone() }).collect(),
-            upstream_is_down: self.upstream_is_down.clone(),
+            reach: self.reach.clone(),
             _room: claim.room,
         };
         delivery.start(self.depot.destination.clone(), outcome.into_reply());
@@ -217,35 +183,6 @@ impl Pump {
     fn operation(&self, steps: impl IntoIterator<Item = Step>, command: QueueCommand) -> Operation {
         Operation::new(steps, vec![Command::Queue(self.keys.clone(), command)])
     }
-}
-
-/// One step for each deferred charge: under today's limit, or the stored one if its policy is gone.
-/// One that is now unlimited, or on trial, only looks.
-fn takes(engine: &Engine, snapshot: &Snapshot, meta: &Meta) -> Vec<Step> {
-    let mut caller = meta.caller();
-    caller.record = meta.user.as_ref().and_then(|id| engine.control.users.by_id(id));
-    let deferred = meta.charges.iter().filter(|charge| charge.at_delivery);
-    deferred
-        .map(|charge| match snapshot.policies.named(&charge.policy) {
-            Some(policy) if policy.algorithm != Algorithm::Stock => {
-                let step = policy.step(&caller, &charge.subject, charge.cost).filter(|step| step.verb == Verb::Take);
-                step.unwrap_or_else(|| charge.step(Verb::Peek, 0))
-            }
-            _ => charge.step(Verb::Take, new_owner()),
-        })
-        .collect()
-}
-
-/// How long the line should wait, if it was a limit that refused the claim.
-fn pause_after(claim: &Operation, outcome: &Outcome) -> Option<Millis> {
-    let refused =
-        claim.steps.iter().zip(&outcome.readings).filter(|(step, reading)| step.verb == Verb::Take && !reading.fits);
-    refused
-        .map(|(step, reading)| match step.rule.wait(&reading.usage, step.cost) {
-            Wait::For(wait) => pause_for(step.rule.algorithm, wait),
-            Wait::Never => Millis::MAX,
-        })
-        .max()
 }
 
 /// A ticket lets its holder read the response, so the log gives only its end.

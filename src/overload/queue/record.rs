@@ -46,10 +46,8 @@ pub(super) struct Meta {
 
 impl Meta {
     pub(super) fn caller(&self) -> Caller {
-        let mut caller = Caller::default();
-        (caller.address, caller.tier) = (self.address, self.tier.clone());
-        (caller.user, caller.tenant) = (self.user.clone(), self.tenant.clone());
-        caller
+        let (user, tenant, tier) = (self.user.clone(), self.tenant.clone(), self.tier.clone());
+        Caller { address: self.address, user, tenant, tier, ..Caller::default() }
     }
 }
 

@@ -7,7 +7,7 @@ use compact_str::CompactString;
 
 use crate::{
     algorithm::{DAY, HOUR, Millis},
-    store::{NewEntry, Outcome, QueueCommand, Receipt, Reply, list, stage},
+    store::{NewEntry, Outcome, QueueCommand, Receipt, Reply, Sent, list, stage},
 };
 
 const KEEP_FOR: Millis = HOUR;
@@ -54,7 +54,7 @@ struct Entry {
     attempts: i64,
     /// 0 while no gateway holds it.
     owner: i64,
-    sent: bool,
+    sent: Sent,
     meta: Bytes,
     body: Bytes,
     receipts: Vec<i64>,
@@ -104,6 +104,7 @@ impl Queue {
                     && self.open_bytes + size_of(&new.meta, &new.body) <= new.max_bytes;
                 (fits, fits.into())
             }
+            QueueCommand::Park { ticket, .. } => holds(ticket, &|_| !self.held.times.contains_key(ticket)),
             QueueCommand::Claim { ticket, .. } => {
                 holds(ticket, &|entry| entry.deadline > now && self.front(&entry.line).next() == Some(ticket))
             }
@@ -130,6 +131,11 @@ impl Queue {
                 self.lines.set(line, now + delay)
             }
             QueueCommand::Postpone { .. } => {}
+            QueueCommand::Park { ticket, delay } => {
+                self.leave_line(ticket);
+                self.held.set(ticket, now + delay);
+                self.deadlines.set(ticket, self.open.get(ticket)?.deadline);
+            }
             QueueCommand::Claim { ticket, owner, hold } => {
                 self.leave_line(ticket);
                 self.held.set(ticket, now + hold);
@@ -141,7 +147,10 @@ impl Queue {
             QueueCommand::Hold { ticket, hold, .. } => self.held.set(ticket, now + hold),
             QueueCommand::Retry { ticket, delay, sent, .. } => {
                 let entry = self.open.get_mut(ticket)?;
-                (entry.owner, entry.sent) = (0, entry.sent || *sent);
+                entry.owner = 0;
+                if entry.sent != Sent::Perhaps && *sent != Sent::Never {
+                    entry.sent = *sent;
+                }
                 self.held.set(ticket, now + delay);
                 self.deadlines.set(ticket, entry.deadline);
             }
@@ -177,7 +186,7 @@ impl Queue {
             deadline: outcome.now + new.max_wait,
             attempts: 0,
             owner: 0,
-            sent: false,
+            sent: Sent::Never,
             meta: new.meta.clone(),
             body: new.body.clone(),
             receipts: receipts.collect(),
@@ -231,7 +240,7 @@ impl Queue {
     fn summary(&self, ticket: &Name) -> Option<Reply> {
         let entry = self.open.get(ticket)?;
         let receipts: Reply = entry.receipts.iter().copied().collect();
-        Some(list![&**ticket, entry.attempts, entry.sent, entry.meta.clone(), receipts])
+        Some(list![&**ticket, entry.attempts, entry.sent as i64, entry.meta.clone(), receipts])
     }
 
     fn front(&self, line: &Name) -> impl Iterator<Item = &Name> {
@@ -241,7 +250,9 @@ impl Queue {
     fn join_line(&mut self, ticket: &Name, now: Millis) {
         let Some(entry) = self.open.get_mut(ticket) else { return };
         // A holder that fell silent may have sent it.
-        (entry.sent, entry.owner) = (entry.sent || entry.owner != 0, 0);
+        if std::mem::take(&mut entry.owner) != 0 {
+            entry.sent = Sent::Perhaps;
+        }
         self.order.entry(entry.line.clone()).or_default().insert(entry.sequence, ticket.clone());
         self.deadlines.set(ticket, entry.deadline);
         if !self.lines.times.contains_key(&entry.line) {

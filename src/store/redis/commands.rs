@@ -69,9 +69,10 @@ fn queue(command: &QueueCommand) -> (&'static str, Reply) {
         }
         QueueCommand::Due { most } => ("due", list![*most]),
         QueueCommand::Postpone { line, delay } => ("postpone", list![&**line, *delay]),
+        QueueCommand::Park { ticket, delay } => ("park", list![&**ticket, *delay]),
         QueueCommand::Claim { ticket, owner, hold } => ("claim", list![&**ticket, *owner, *hold]),
         QueueCommand::Hold { ticket, owner, hold } => ("hold", list![&**ticket, *owner, *hold]),
-        QueueCommand::Retry { ticket, owner, delay, sent } => ("retry", list![&**ticket, *owner, *delay, *sent]),
+        QueueCommand::Retry { ticket, owner, delay, sent } => ("retry", list![&**ticket, *owner, *delay, *sent as i64]),
         QueueCommand::Finish { ticket, owner, head, body, max_bytes } => {
             ("finish", list![&**ticket, *owner, head.clone(), body.clone(), *max_bytes])
         }

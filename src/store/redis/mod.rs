@@ -9,7 +9,7 @@ mod wire;
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
+use tokio::{task::JoinHandle, time::Instant};
 pub(crate) use transport::NodeReport;
 
 use self::{outbox::Outbox, transport::Transport};
@@ -34,8 +34,8 @@ impl RedisStore {
         self.transport.run(operation, deadline).await
     }
 
-    pub(super) fn send(&self, operation: Operation) {
-        self.outbox.send(&self.transport, operation);
+    pub(super) fn send(&self, operation: Operation) -> Option<JoinHandle<()>> {
+        self.outbox.send(&self.transport, operation)
     }
 
     pub(super) async fn flush(&self) {

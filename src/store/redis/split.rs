@@ -29,7 +29,7 @@ struct Taken<'a>(&'a RedisStore, Vec<Operation>);
 
 impl Drop for Taken<'_> {
     fn drop(&mut self) {
-        self.1.drain(..).for_each(|undo| self.0.send(undo));
+        self.1.drain(..).for_each(|undo| _ = self.0.send(undo));
     }
 }
 
@@ -65,7 +65,7 @@ pub(super) async fn apply(store: &RedisStore, whole: &Operation, deadline: Insta
     } else {
         // Settling follows the command that entitles this gateway to it.
         split.run(&finals).await?;
-        others.iter().filter(|_| split.outcome.applied).for_each(|part| store.send(split.operation_of(part)));
+        others.iter().filter(|_| split.outcome.applied).for_each(|part| _ = store.send(split.operation_of(part)));
     }
     Ok(split.outcome)
 }

@@ -100,7 +100,9 @@ async fn an_overdue_entry_is_gone_and_is_refunded_once() {
         bench.step(0, other.clone()).await;
         bench.at(0, Operation::new([other.clone()], vec![enqueue("t", "a", vec![Receipt::OfStep(0)])])).await;
         assert!(bench.claims(1, "t", 7).await);
-        assert!(bench.grants(2, QueueCommand::Retry { ticket: "t".into(), owner: 7, delay: 500, sent: false }).await);
+        assert!(
+            bench.grants(2, QueueCommand::Retry { ticket: "t".into(), owner: 7, delay: 500, sent: Sent::Never }).await
+        );
         assert!(!bench.claims(3, "t", 7).await);
 
         assert_eq!(bench.ticket(MINUTE, "t").await, list![stage::GONE, "expired"]);
@@ -134,5 +136,19 @@ async fn results_give_way_when_the_space_is_needed() {
             bench.command(3, queue(QueueCommand::Stats)).await,
             list![0_i64, 0_i64, 2_i64, 1220_i64, 0_i64, 0_i64]
         );
+    }
+}
+
+#[tokio::test]
+async fn a_parked_entry_lets_the_next_go_and_returns_to_its_place() {
+    for bench in Bench::both().await {
+        for ticket in ["t1", "t2", "t3"] {
+            bench.command(0, enqueue(ticket, "a", vec![])).await;
+        }
+        let park = || QueueCommand::Park { ticket: "t1".into(), delay: 500 };
+        assert_eq!([bench.grants(0, park()).await, bench.grants(0, park()).await], [true, false]);
+        assert_eq!([bench.claims(1, "t1", 7).await, bench.claims(1, "t2", 7).await], [false, true]);
+        let front = bench.due(500).await.item(4).item(0).item(1).item(0).clone();
+        assert_eq!(front, list!["t1", 0_i64, Sent::Never as i64, "\0meta", list![]], "{}", bench.name);
     }
 }
