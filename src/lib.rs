@@ -21,6 +21,9 @@
 //! The default feature, `gateway`, builds the `weirgate` binary. Without it, `redis-tls` allows
 //! `rediss://`, and `http-client` allows JWKS and webhooks.
 
+// The store and the control data keep one interface with or without the admin API, which alone uses parts of it.
+#![cfg_attr(not(feature = "gateway"), allow(dead_code))]
+
 #[cfg(feature = "gateway")]
 mod admin;
 mod algorithm;

@@ -17,9 +17,10 @@ use crate::{
     identity::Caller,
     limiter::{Engine, Inquiry, Turned},
     policy::{CompiledPolicy, Facts, Miss, PlanError, Scope, Subject},
-    replay::{offline_engine, printable},
+    replay::offline_engine,
     request::{BodyView, RequestView},
     store::Step,
+    telemetry::printable,
 };
 
 #[derive(Debug, clap::Args)]

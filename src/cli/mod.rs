@@ -15,7 +15,10 @@ use std::{error::Error, io::Write, process::ExitCode};
 use clap::{Parser, Subcommand};
 use tokio::runtime::Builder;
 
-use crate::{ConfigError, server::ServeError};
+use crate::{
+    ConfigError,
+    server::{ServeError, flush_log},
+};
 
 /// A rate-limiting HTTP gateway that is exact across a fleet.
 #[derive(Debug, Parser)]
@@ -103,5 +106,6 @@ fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Fa
     let outcome = runtime.block_on(command);
     // A name lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
+    flush_log();
     outcome
 }

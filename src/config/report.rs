@@ -6,6 +6,7 @@ use annotate_snippets::{AnnotationKind, Level, Origin, Renderer, Snippet};
 use toml::de::DeTable;
 
 use super::{ConfigError, secrets::Secrets};
+use crate::telemetry::printable;
 
 #[derive(Debug)]
 pub(super) struct Finding {
@@ -95,8 +96,4 @@ fn likely_cause(line: &str) -> &'static str {
     } else {
         ""
     }
-}
-
-fn printable(text: &str) -> String {
-    text.chars().map(|letter| if letter.is_control() { char::REPLACEMENT_CHARACTER } else { letter }).collect()
 }

@@ -13,6 +13,4 @@ pub use request_body::RequestBody;
 pub use response_body::ResponseBody;
 pub use service::{RateLimit, RateLimitLayer};
 
-pub(crate) use crate::limiter::Flight;
-
 type BoxError = Box<dyn std::error::Error + Send + Sync>;

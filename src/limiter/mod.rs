@@ -46,7 +46,7 @@ impl Engine {
         let snapshot = Snapshot::new(config, None)?;
         let (control, ()) =
             tokio::join!(Control::start(&snapshot.config, store.clone()), snapshot.identifier.warm_up());
-        metrics.set_config_hash(&snapshot.config.hash);
+        announce(&snapshot.config, &metrics);
         let engine =
             Self { snapshot: ArcSwap::from_pointee(snapshot), reloading: Mutex::default(), store, control, metrics };
         for warning in engine.storage_warnings().await {
@@ -75,7 +75,7 @@ impl Engine {
             ))
         })?;
         self.store.set_credentials(&snapshot.config.store);
-        self.metrics.set_config_hash(&snapshot.config.hash);
+        announce(&snapshot.config, &self.metrics);
         self.snapshot.store(snapshot.clone());
         Ok(snapshot)
     }
@@ -98,5 +98,13 @@ impl Engine {
             return Vec::new();
         }
         self.store.inspect().await.into_iter().flat_map(|node| node.warnings).collect()
+    }
+}
+
+/// Gives each policy that can make requests wait its series, so that a board shows 0 and not a gap.
+fn announce(config: &Config, metrics: &Metrics) {
+    metrics.set_config_hash(&config.hash);
+    for policy in config.policies.iter().filter(|policy| policy.on_limit != OnLimit::Reject) {
+        metrics.waiting.with_label_values(&[&*policy.name]);
     }
 }

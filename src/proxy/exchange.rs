@@ -13,7 +13,7 @@ use super::{
     error::{ProxyError, with_causes},
     headers::Addressing,
 };
-use crate::{config::UpstreamScheme, layer::Flight, telemetry::Throttle};
+use crate::{config::UpstreamScheme, limiter::Flight, telemetry::Throttle};
 
 pub(super) struct Exchange<'a> {
     /// In the order to try them.

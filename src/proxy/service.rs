@@ -25,7 +25,7 @@ use super::{
     headers::{self, Addressing},
     tunnel,
 };
-use crate::{layer::Flight, request::Secure, response::is_grpc, telemetry::Metrics};
+use crate::{limiter::Flight, request::Secure, response::is_grpc, telemetry::Metrics};
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(5);
 

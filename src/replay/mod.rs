@@ -18,7 +18,7 @@ use std::{sync::mpsc, thread};
 use indicatif::ProgressBar;
 pub(crate) use log::Input;
 pub(crate) use offline::offline_engine;
-pub(crate) use report::{Report, printable};
+pub(crate) use report::Report;
 
 use self::{
     coverage::Coverage,

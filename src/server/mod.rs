@@ -15,6 +15,7 @@ mod source;
 mod tls;
 
 pub(crate) use gateway::{Gateway, warnings};
+pub(crate) use logging::flush_log;
 pub(crate) use run::{ServeError, Server};
 pub(crate) use source::ConfigSource;
 

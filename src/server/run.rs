@@ -71,7 +71,7 @@ impl Server {
         let mut watched = Watched::default();
         let Loaded { config, routes, settings } = source.load_watching(&mut watched)?;
         check_access_log(&config)?;
-        logging::start(&config.log);
+        logging::start(&config.log)?;
         log_warnings(&config);
         // The usual soft limit of 1,024 is far below `proxy.max_connections`.
         if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {

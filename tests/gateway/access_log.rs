@@ -27,14 +27,6 @@ async fn lines(gateway: &Gateway, name: &str, count: usize) -> String {
     read()
 }
 
-/// A reload is counted a moment before the access log has followed it, and logged after.
-async fn reload(gateway: &Gateway, toml: &str) {
-    gateway.reload(toml).await;
-    let reloads = gateway.metric("weirgate_config_reloads_total", &[("result", "success")]).await as usize;
-    eventually("the reload is complete", async || gateway.log().matches("configuration reloaded").count() >= reloads)
-        .await;
-}
-
 #[tokio::test]
 async fn a_replay_of_either_format_repeats_what_the_gateway_did() {
     let upstream = Upstream::start().await;
@@ -69,7 +61,7 @@ async fn it_follows_rotation_and_reloads_and_is_flushed_at_the_end() {
     let (upstream, limit) = (Upstream::start().await, policy("rate = '100/h'"));
     let mut gateway = Gateway::before(&upstream, &limit).await;
     gateway.get("/unlogged").await;
-    reload(&gateway, &format!("log.access = 'a'\n{limit}")).await;
+    gateway.reload(&format!("log.access = 'a'\n{limit}")).await;
     gateway.get("/.weirgate/tickets/hunter2").await;
     assert!(lines(&gateway, "a", 1).await.contains("/.weirgate/tickets/REDACTED "));
 
@@ -77,7 +69,7 @@ async fn it_follows_rotation_and_reloads_and_is_flushed_at_the_end() {
     gateway.get("/rotated").await;
     assert!(lines(&gateway, "a", 1).await.contains("/rotated"));
 
-    reload(&gateway, &format!("log.access = '-'\n{limit}")).await;
+    gateway.reload(&format!("log.access = '-'\n{limit}")).await;
     gateway.get("/last").await;
     gateway.signal("TERM");
     gateway.exited().await;

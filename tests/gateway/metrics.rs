@@ -151,3 +151,16 @@ async fn clients_can_grow_neither_the_metrics_nor_the_refusal_log() {
     let first: Value = serde_json::from_str(refusals[0]).unwrap();
     assert_eq!(["policy", "user", "tier", "address"].map(|field| &first[field]), ["none", "u0", "t0", "127.0.0.1"]);
 }
+
+#[tokio::test]
+async fn a_standard_error_that_nobody_reads_holds_up_neither_requests_nor_the_exit() {
+    let upstream = Upstream::start().await;
+    let gateway = Gateway::prepare().upstream(&upstream);
+    let pipe = gateway.path("pipe").display().to_string();
+    let onto_full_pipe =
+        format!("mkfifo {pipe}; exec 2<>{pipe}; dd if=/dev/zero of={pipe} oflag=nonblock 2>/dev/null; exec \"$@\"");
+    let mut gateway = gateway.under(&["sh", "-c", &onto_full_pipe, "sh"]).start(CLAIMED).await;
+    assert_eq!(gateway.get("/").header("x-user", "u").statuses(3).await, [429; 3]);
+    gateway.signal("TERM");
+    assert!(gateway.exited().await.success());
+}

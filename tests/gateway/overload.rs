@@ -182,7 +182,7 @@ async fn a_queue_is_bounded_and_so_are_its_polls() {
         statuses.push(gateway.post("/").body(vec![0; size]).await.status);
     }
     assert_eq!(statuses, [413, 202, 503, 202, 503]);
-    assert!(gateway.log().contains("end with this process"));
+    gateway.logs("end with this process").await;
 
     let unknown = format!("/.weirgate/tickets/sale-{}", "0".repeat(32));
     let polls: BTreeSet<_> = join_all((0..400).map(|_| gateway.get(&unknown).into_future()))

@@ -60,6 +60,7 @@ async fn a_gateway_starts_without_redis_and_logs_the_outage_once() {
     assert_eq!(gateway.get("/").statuses(20).await, [503; 20]);
     assert!(gateway.get("/").await.number("retry-after") >= 1);
     assert!(gateway.metric("weirgate_store_errors_total", &[]).await >= 21.0);
+    gateway.logs("Redis is unavailable").await;
     assert_eq!(gateway.log().matches("Redis is unavailable").count(), 1);
     redis.restart();
     gateway.logs("Redis is available").await;

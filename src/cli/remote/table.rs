@@ -4,24 +4,16 @@ use comfy_table::{CellAlignment, Table, presets::NOTHING};
 use jiff::Timestamp;
 use serde_json::Value;
 
-/// Controls, and the characters that reorder or hide the text around them.
-fn is_unsafe(letter: char) -> bool {
-    letter.is_control()
-        || matches!(letter, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-fn replace_unsafe(text: &str, escape: impl Fn(char) -> String) -> String {
-    text.chars().map(|letter| if is_unsafe(letter) { escape(letter) } else { letter.into() }).collect()
-}
-
-pub(super) fn printable(text: &str) -> String {
-    replace_unsafe(text, |letter| letter.escape_default().to_string())
-}
+use crate::telemetry::is_unprintable;
+pub(super) use crate::telemetry::printable;
 
 /// serde_json escapes only the controls of ASCII. Any newline left is its own.
 pub(super) fn json(value: &Value) -> String {
-    let escape = |letter| if letter == '\n' { "\n".into() } else { format!("\\u{:04x}", u32::from(letter)) };
-    replace_unsafe(&format!("{value:#}"), escape)
+    let escape = |letter| match letter != '\n' && is_unprintable(letter) {
+        true => format!("\\u{:04x}", u32::from(letter)),
+        false => letter.to_string(),
+    };
+    format!("{value:#}").chars().map(escape).collect()
 }
 
 pub(super) fn text(value: &Value) -> String {
@@ -94,7 +86,7 @@ mod tests {
     fn controls_are_spelled_out_and_json_still_reads_back() {
         let value = json!({"key": "é\u{1b}[2J\n\u{9b}\u{202e}"});
         assert_eq!(text(&value["key"]), r"é\u{1b}[2J\n\u{9b}\u{202e}");
-        assert!(!super::json(&value).chars().any(|letter| letter != '\n' && is_unsafe(letter)));
+        assert!(!super::json(&value).chars().any(|letter| letter != '\n' && is_unprintable(letter)));
         assert_eq!(serde_json::from_str::<Value>(&super::json(&value)).unwrap(), value);
     }
 

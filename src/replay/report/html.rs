@@ -6,8 +6,9 @@ use indicatif::HumanCount;
 
 use super::{
     PolicyReport, Report, plot,
-    words::{PEAK_COLUMNS, printable, share},
+    words::{PEAK_COLUMNS, share},
 };
+use crate::telemetry::printable;
 
 const HEAD: &str = concat!(
     "<!doctype html>\n<html lang=\"en\"><meta charset=\"utf-8\">",

@@ -7,7 +7,6 @@ mod words;
 
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
-pub(crate) use words::printable;
 
 use super::{
     coverage::{Coverage, Fit},
@@ -20,6 +19,7 @@ use crate::{
     Config,
     algorithm::{Millis, Rule},
     config::Policy,
+    telemetry::printable,
 };
 
 const CLIENTS_SHOWN: usize = 10;

@@ -3,21 +3,7 @@
 use indicatif::HumanCount;
 
 use super::{LimitReport, PolicyReport, Report};
-
-/// Escapes whatever a terminal would act on, or that would reorder or hide the text round it.
-pub(crate) fn printable(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        let is_invisible =
-            matches!(character, '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}');
-        if character.is_control() || is_invisible {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
-}
+use crate::telemetry::printable;
 
 pub(super) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })

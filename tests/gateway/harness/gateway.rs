@@ -100,12 +100,12 @@ impl Gateway {
 
     /// Returns once `toml` is in force.
     pub(crate) async fn reload(&self, toml: &str) {
-        let reloads = async || self.metric("weirgate_config_reloads_total", &[("result", "success")]).await;
-        let before = reloads().await;
+        let reloads = || self.log().matches("configuration reloaded").count();
+        let before = reloads();
         fs::write(self.path("next.toml"), self.complete(toml)).unwrap();
         fs::rename(self.path("next.toml"), self.path("weirgate.toml")).unwrap();
         self.signal("HUP");
-        eventually("the configuration is reloaded", async || reloads().await > before).await;
+        eventually("the configuration is reloaded", async || reloads() > before).await;
     }
 
     /// Kills it if it is running, and starts it on the same ports and files.

@@ -7,12 +7,7 @@
 //! | `x-sleep-ms: 200` | waits before answering |
 //! | `x-hold: 1` | waits for [`Upstream::release`] |
 
-use std::{
-    collections::BTreeMap,
-    net::SocketAddr,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{HeaderMap, Request, Response, Version};
@@ -29,7 +24,6 @@ use super::{Port, eventually};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Seen {
-    pub(crate) at: Instant,
     /// Tells the gateway's connections apart.
     pub(crate) peer: SocketAddr,
     pub(crate) version: Version,
@@ -117,7 +111,7 @@ async fn answer(
     let (head, body) = request.into_parts();
     let body = body.collect().await?.to_bytes();
     let (method, uri) = (head.method.to_string(), head.uri.to_string());
-    let seen = Seen { at: Instant::now(), peer, version: head.version, method, uri, headers: head.headers, body };
+    let seen = Seen { peer, version: head.version, method, uri, headers: head.headers, body };
     state.seen.lock().push(seen.clone());
 
     if let Some(millis) = seen.header("x-sleep-ms") {

@@ -1,7 +1,10 @@
 //! The process's log, on standard error.
 
+mod stderr;
+
 use std::{
-    fmt,
+    fmt, io,
+    sync::OnceLock,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
@@ -15,23 +18,33 @@ use tracing_subscriber::{
     registry::LookupSpan,
 };
 
+use self::stderr::Stderr;
 use crate::config::LogConfig;
 
+static STDERR: OnceLock<Stderr> = OnceLock::new();
 static JSON: AtomicBool = AtomicBool::new(false);
 
 /// `RUST_LOG` sets the levels.
-pub(super) fn start(config: &LogConfig) {
+pub(super) fn start(config: &LogConfig) -> io::Result<()> {
     set_format(config);
+    // This may be a second attempt to start.
+    if STDERR.get().is_some() {
+        return Ok(());
+    }
+    let stderr = Stderr::start()?;
+    let stderr = STDERR.get_or_init(|| stderr);
     let format = SwitchedFormat {
         text: Format::default().with_target(false),
         json: Format::default().with_target(false).json().flatten_event(true),
     };
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
-    let subscriber = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(false);
-    // Reporting a failed write would panic if standard error is a closed pipe.
-    let subscriber = subscriber.log_internal_errors(false).event_format(format);
-    // It is there already if this is a second attempt to start.
-    let _ = subscriber.try_init();
+    let subscriber = tracing_subscriber::fmt().with_env_filter(filter).with_writer(move || stderr).with_ansi(false);
+    subscriber.event_format(format).try_init().map_err(io::Error::other)
+}
+
+/// Call before the process ends.
+pub(crate) fn flush_log() {
+    STDERR.get().into_iter().for_each(Stderr::wait_until_written);
 }
 
 pub(super) fn set_format(config: &LogConfig) {
