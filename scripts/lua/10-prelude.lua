@@ -6,12 +6,26 @@ local pack, unpack_at, floor = struct.pack, struct.unpack, math.floor
 
 local VERSION = 1
 local TAKE, SHADOW, FORCE, REFUND, RESET, RENEW = 0, 1, 3, 4, 5, 6
-local SLIDING_COUNTER, FIXED_WINDOW, TOKEN_BUCKET, SLIDING_LOG, CONCURRENCY = 0, 1, 2, 3, 4
+-- 1 is fixed-window, and 5 is stock.
+local SLIDING_COUNTER, TOKEN_BUCKET, SLIDING_LOG, CONCURRENCY = 0, 2, 3, 4
 local MAX_AMOUNT, MAX_USED, MAX_QUOTIENT, EXACT = 1e12, 4e12, 2 ^ 45, 2 ^ 53
 local DAY = 86400000
 
 local batch = args[1]
-local now, counter_count, rule_count, operation_count, position = unpack_at('<dHHH', batch)
+local now, totals_deadline, is_full, counter_count, rule_count, operation_count, position =
+  unpack_at('<ddBHHH', batch)
+is_full = is_full == 1
+
+local rules = {}
+for i = 1, rule_count do
+  local algorithm, amount, window, capacity, boundary1, boundary2, boundary3
+  algorithm, amount, window, capacity, boundary1, boundary2, boundary3, position =
+    unpack_at('<Bdddddd', batch, position)
+  rules[i] = {
+    algorithm = algorithm, amount = amount, window = window, capacity = capacity,
+    boundary1 = boundary1, boundary2 = boundary2, boundary3 = boundary3,
+  }
+end
 
 -- Tests give their own time, which Redis's expiry does not follow.
 local ttl_slack = DAY
@@ -36,8 +50,10 @@ local function read(...)
 end
 
 -- A full server stops a script only if its first write is one that could use memory, so the
--- first is always such a write, and one that changes nothing.
-local has_written = false
+-- first is always such a write, and one that changes nothing. A gateway that knows the server to be
+-- full sends only what it must, such as emptying a queue, and that starts with a removal instead.
+local has_written = is_full
+if is_full and keys[1] then redis.pcall('LREM', keys[1], 0, '') end
 local function write(command, key, ...)
   if not has_written then
     local reply = redis.pcall('SETRANGE', key, 0, '')

@@ -6,6 +6,17 @@ local COUNTER = '<Bi6i6i6i6'
 local ATS, USEDS, CARRIES, ENDS, STORED_ENDS, CHANGED = {}, {}, {}, {}, {}, {}
 local stored = counter_count > 0 and redis.call('MGET', unpack(keys, 1, counter_count))
 
+-- MGET reports a key of another type as absent.
+local absent = {}
+for index = 1, counter_count do
+  if not stored[index] then absent[#absent + 1] = keys[index] end
+end
+if absent[1] and redis.call('EXISTS', unpack(absent)) > 0 then
+  for index = 1, counter_count do
+    stored[index] = stored[index] or redis.call('EXISTS', keys[index]) == 1 and ''
+  end
+end
+
 local function refill(rule, used, carry, tokens, fraction)
   used, carry = used - tokens, carry + fraction
   if carry >= rule.window then used, carry = used - 1, carry - rule.window end
@@ -53,52 +64,54 @@ local function calendar_end(rule, at)
   return at < rule.boundary3 and rule.boundary3 or at + rule.window
 end
 
+-- Returns used and ends.
+local function charge_counter(rule, cost, at, used, carry, ends)
+  local algorithm, charged = rule.algorithm, used + cost
+  if charged > MAX_USED then charged = MAX_USED end
+  if algorithm == SLIDING_COUNTER then return charged, at - at % rule.window + 2 * rule.window end
+  if algorithm == TOKEN_BUCKET then return charged, full_at(rule, at, charged, carry) end
+  return charged, used == 0 and calendar_end(rule, at) or ends
+end
+
 -- Applies a verb to what `look_counter` returned, and returns used, carry and ends.
 local function change_counter(index, rule, verb, cost, receipt, at, used, carry, ends)
   local algorithm, window = rule.algorithm, rule.window
   if verb == RESET then
     used, carry = 0, 0
   elseif verb ~= REFUND then
-    if algorithm == SLIDING_COUNTER then
-      ends = at - at % window + 2 * window
-    elseif algorithm == FIXED_WINDOW and used == 0 then
-      ends = calendar_end(rule, at)
-    end
-    used = used + cost
-    if used > MAX_USED then used = MAX_USED end
+    used, ends = charge_counter(rule, cost, at, used, carry, ends)
   elseif algorithm == TOKEN_BUCKET then
     local tokens, fraction = mul_div(math.max(receipt - at, 0), rule.amount, window)
     if tokens >= cost then tokens, fraction = cost, 0 end
     used, carry = refill(rule, used, carry, tokens, fraction)
+    ends = full_at(rule, at, used, carry)
   elseif receipt == ends then
     used = math.max(used - cost, 0)
   elseif algorithm == SLIDING_COUNTER and receipt == ends - window then
     carry = math.max(carry - cost, 0)
   end
-  if algorithm == TOKEN_BUCKET then ends = full_at(rule, at, used, carry) end
   if used == 0 and carry == 0 then at, ends = 0, 0 end
   if not ATS[index] then CHANGED[#CHANGED + 1] = index end
   ATS[index], USEDS[index], CARRIES[index], ENDS[index] = at, used, carry, ends
   return used, carry, ends
 end
 
+-- Turning a number into text is slow, and most keys of a batch have the same time to live.
+local call, ttl_ends, ttl = redis.call, nil, nil
+local function store_counter(index, text, ends)
+  if ends == STORED_ENDS[index] then return call('SET', keys[index], text, 'KEEPTTL') end
+  if ends ~= ttl_ends then ttl_ends, ttl = ends, string.format('%d', ends - now + ttl_slack) end
+  return call('SET', keys[index], text, 'PX', ttl)
+end
+
 local function save_counters()
-  -- Turning a number into text is slow, and most keys of a batch have the same time to live.
-  local call, last_ends, ttl = redis.call, nil, nil
   for i = 1, #CHANGED do
     local index = CHANGED[i]
-    local key, ends, stored_ends = keys[index], ENDS[index], STORED_ENDS[index]
-    if ends == 0 then
-      if stored_ends then write('DEL', key) end
-    else
-      local text = pack(COUNTER, VERSION, ATS[index], USEDS[index], CARRIES[index], ends)
-      if ends == stored_ends then
-        call('SET', key, text, 'KEEPTTL')
-      else
-        if ends ~= last_ends then last_ends, ttl = ends, string.format('%d', ends - now + ttl_slack) end
-        -- MGET reports a key of another type as absent: NX leaves it be.
-        call('SET', key, text, 'PX', ttl, stored_ends and 'XX' or 'NX')
-      end
+    local ends = ENDS[index]
+    if ends ~= 0 then
+      store_counter(index, pack(COUNTER, VERSION, ATS[index], USEDS[index], CARRIES[index], ends), ends)
+    elseif STORED_ENDS[index] then
+      write('DEL', keys[index])
     end
   end
 end

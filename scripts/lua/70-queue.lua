@@ -262,6 +262,11 @@ builders.queue = function()
 
   function commands.finish(names, ticket, _, head, body, max_bytes)
     local entry = load(names, ticket)
+    if is_full then
+      -- Older results make way, so that emptying the queue takes no more memory.
+      local open, kept = sizes(names)
+      max_bytes = math.min(max_bytes, open + kept)
+    end
     local growth = OVERHEAD + #head - entry.size
     local kept_body = body and (body == '' or sizes(names) + growth + #body <= max_bytes) and body
     make_room(names, growth + #(kept_body or ''), max_bytes)

@@ -2,8 +2,10 @@
 --
 -- Keys: the counters, then every other key.
 -- args[1], packed:
---   header      time (0 to use TIME), counters, rules, operations
+--   header      time (0 to use TIME), the totals' deadline (0 without totals), whether the server
+--               is full, counters, rules, operations
 --   rule        algorithm, amount, window, capacity, three calendar boundaries (0 without a calendar)
+--   total       rule, cost; one for each counter, or none
 --   operation   deadline, steps, commands, index of its first further argument; then for each
 --   step        verb, rule, key, cost, receipt
 -- Further arguments, for each operation: a reference for each stock step, then each command in
@@ -11,21 +13,11 @@
 --
 -- Reply: {time, packed results, replies of the commands}. A result is a status byte and, if the
 -- operation was decided, (fits, at, used, carry, ends) for each step. An operation that met
--- unreadable data has one reply, the error.
+-- unreadable data has one reply, the error. A batch charged by its totals replies
+-- {time, its counters as stored}.
 
 local REFUSED, APPLIED, LATE, BAD_DATA = '\0', '\1', '\2', '\3'
 local STEP, STEP_SIZE, READING = '<BHHdd', 21, '<Bdddd'
-
-local rules = {}
-for i = 1, rule_count do
-  local algorithm, amount, window, capacity, boundary1, boundary2, boundary3
-  algorithm, amount, window, capacity, boundary1, boundary2, boundary3, position =
-    unpack_at('<Bdddddd', batch, position)
-  rules[i] = {
-    algorithm = algorithm, amount = amount, window = window, capacity = capacity,
-    boundary1 = boundary1, boundary2 = boundary2, boundary3 = boundary3,
-  }
-end
 
 local results, result_count, replies = {}, 0, {}
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use super::{Command, Key, Reply};
+use super::{Command, ControlCommand, Key, QueueCommand, Reply};
 use crate::algorithm::{Algorithm, Millis, Rule, Usage};
 
 /// What a step does. The numbers are those that the Lua script reads.
@@ -100,6 +100,21 @@ impl Operation {
     /// Whether it decides a request, as opposed to housekeeping.
     pub(crate) fn is_decision(&self) -> bool {
         self.steps.iter().any(|step| matches!(step.verb, Verb::Take | Verb::Shadow))
+    }
+
+    /// Whether clients can fill the store with it. Delivering a queued request charges too, but shrinks the queue.
+    pub(crate) fn grows_with_traffic(&self) -> bool {
+        let mut commands = self.commands.iter();
+        if commands.clone().any(|command| matches!(command, Command::Queue(_, QueueCommand::Claim { .. }))) {
+            return false;
+        }
+        self.is_decision()
+            || commands.any(|command| {
+                matches!(
+                    command,
+                    Command::Control(_, ControlCommand::Strike { .. }) | Command::Queue(_, QueueCommand::Enqueue(_))
+                )
+            })
     }
 
     /// What gives back the charges of an outcome that nobody will act on, if there are any.

@@ -249,3 +249,25 @@ async fn stock_comes_back_when_the_request_was_never_sent() {
     assert_eq!(gateway.post("/").statuses(3).await, [502; 3]);
     assert_eq!(gateway.admin("GET", "/v1/stock/s").await.json()["amount"], 1);
 }
+
+#[tokio::test]
+async fn a_full_redis_still_empties_its_queue_and_serves_its_bans() {
+    let (upstream, redis) = (Upstream::start().await, RedisServer::start());
+    for scripting in ["eval", "function"].into_iter().take(1 + usize::from(redis.has_functions())) {
+        let store = format!("scripting = '{scripting}'\nprefix = '{scripting}'\n");
+        let first = Gateway::before(&upstream, &on(&redis, &(store.clone() + STUCK))).await;
+        let before = upstream.seen().len();
+        fill(&first, 5).await;
+        assert_eq!(first.admin("PUT", "/v1/bans/ip/127.0.0.9").body("{}").await.status, 200);
+        drop(first);
+
+        redis.cli(&["CONFIG", "SET", "maxmemory", "1"]);
+        let second = Gateway::before(&upstream, &on(&redis, &(store + FLOWING))).await;
+        upstream.wait_for(before + 6).await;
+        assert_eq!(second.post("/new").await.status, 503);
+        assert_eq!(second.get("/").source("127.0.0.9").await.status, 403);
+        assert_eq!(second.admin("GET", "/v1/queues").await.status, 200);
+        assert!(second.admin("DELETE", "/v1/bans/ip/127.0.0.9").await.status < 300);
+        redis.cli(&["CONFIG", "SET", "maxmemory", "0"]);
+    }
+}

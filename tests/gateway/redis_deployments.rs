@@ -235,3 +235,16 @@ async fn tls_works_on_each_topology_and_a_stranger_is_not_trusted() {
     assert_eq!(wary.get("/").await.status, 503);
     wary.logs("certificate").await;
 }
+
+#[tokio::test]
+async fn refused_buyers_leave_the_withdrawal_log_whole_on_a_cluster() {
+    let (upstream, deployment) = (Upstream::start().await, Deployment::cluster());
+    let policies = "[[policy]]\nname = 'each'\nalgorithm = 'sliding-log'\nrate = '1/h'\n\
+                    [[policy]]\nname = 'items'\nalgorithm = 'stock'\nkey = 'global'\n";
+    let gateway = Gateway::before(&upstream, &(store(&deployment.store_toml()) + policies)).await;
+    gateway.admin("PUT", "/v1/stock/items").json(json!({"amount": 500})).await;
+    assert_eq!(gateway.post("/").await.status, 200);
+    assert_eq!(gateway.post("/").statuses(101).await, [429; 101]);
+    let stock = gateway.admin("GET", "/v1/stock/items").await.json();
+    assert_eq!((&stock["amount"], stock["log"].as_array().unwrap().len()), (&json!(499), 1));
+}

@@ -4,6 +4,7 @@ mod commands;
 mod outbox;
 mod script;
 mod split;
+mod totals;
 mod transport;
 mod wire;
 

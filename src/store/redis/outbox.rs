@@ -59,7 +59,7 @@ impl Outbox {
     }
 }
 
-fn report_loss(cause: &str) {
+pub(super) fn report_loss(cause: &str) {
     static THROTTLE: Throttle = Throttle::new(1, 10);
     if let Some(suppressed) = THROTTLE.pass() {
         tracing::warn!(cause, suppressed, "a refund, release or late charge may not have reached Redis");

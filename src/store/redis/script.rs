@@ -10,6 +10,7 @@ macro_rules! fragments {
 pub(super) const BODY: &str = fragments!(
     "10-prelude",
     "20-counters",
+    "25-totals",
     "30-sliding-log",
     "40-concurrency",
     "50-stock",

@@ -57,8 +57,13 @@ pub(super) async fn apply(store: &RedisStore, whole: &Operation, deadline: Insta
     let (finals, others): (Vec<_>, Vec<_>) =
         parts(store, whole).into_iter().partition(|part| part.commands.iter().any(is_final));
     if whole.is_decision() {
-        split.run(&others).await?;
-        split.run(&finals).await?;
+        // Stock comes late too: a withdrawal that is given back has still pushed another out of the log.
+        let has_stock =
+            |part: &Part| part.steps.iter().any(|&index| whole.steps[index].rule.algorithm == Algorithm::Stock);
+        let (stocks, others): (Vec<_>, Vec<_>) = others.into_iter().partition(has_stock);
+        for stage in [others, stocks, finals] {
+            split.run(&stage).await?;
+        }
         split.conclude().await;
     } else if finals.is_empty() {
         split.run(&others).await.map_err(|error| StoreError { fault: Fault::Unknown, ..error })?;

@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut};
 use hashbrown::HashTable;
 use redis::Value;
 
-use super::commands;
+use super::{commands, totals::Totals};
 use crate::{
     algorithm::{Algorithm, DAY, Millis, Rule, Usage},
     store::{Fault, Key, Operation, Outcome, Reading, Reply, StoreError},
@@ -22,6 +22,11 @@ struct KeyList {
 }
 
 impl KeyList {
+    fn with_capacity(keys: usize) -> Self {
+        let (bytes, spans) = (Vec::with_capacity(keys * 64), Vec::with_capacity(keys));
+        Self { bytes, spans, numbers: HashTable::with_capacity(keys), hasher: Default::default() }
+    }
+
     fn number(&mut self, key: &Key) -> u16 {
         let key = key.as_ref();
         let hash = self.hasher.hash_one(key);
@@ -51,13 +56,30 @@ pub(super) struct Call {
     packed_operations: Vec<u8>,
     operations: u16,
     arguments: Vec<Vec<u8>>,
+    /// For as long as every operation suits them.
+    totals: Option<Totals>,
+    /// The server is known to be out of memory, and is to write regardless.
+    pub(super) is_full: bool,
     /// 0 leaves the time to Redis; only tests set another.
     time: Millis,
 }
 
 impl Call {
-    pub(super) fn new() -> Self {
-        Self::default()
+    pub(super) fn new(steps: usize, is_full: bool) -> Self {
+        Self {
+            counters: KeyList::with_capacity(steps),
+            packed_operations: Vec::with_capacity(steps * 35),
+            totals: (steps > 0).then(|| Totals::with_capacity(steps)),
+            is_full,
+            ..Self::default()
+        }
+    }
+
+    /// About how many arguments and bytes [`Self::append_to`] adds.
+    pub(super) fn size(&self) -> (usize, usize) {
+        let keys = self.counters.spans.len() + self.other_keys.spans.len();
+        let bytes = self.counters.bytes.len() + self.other_keys.bytes.len() + 2 * self.packed_operations.len();
+        (keys + self.arguments.len() + 4, bytes + 256)
     }
 
     /// `deadline` and `now` are in the store's time.
@@ -67,6 +89,7 @@ impl Call {
             self.time = time;
             (time, time)
         });
+        self.totals.take_if(|_| !Totals::suit(operation));
         let first_reference = self.next_argument();
         for step in operation.steps.iter().filter(|step| step.rule.algorithm == Algorithm::Stock) {
             self.arguments.push(step.reference.as_deref().unwrap_or_default().into());
@@ -83,9 +106,11 @@ impl Call {
         for step in &operation.steps {
             let rule = self.rule_number(&step.rule, now);
             let keys = if step.rule.algorithm.is_counter() { &mut self.counters } else { &mut self.other_keys };
+            let key = keys.number(&step.key);
+            self.totals.take_if(|totals| !totals.add(key, rule, step.cost, deadline));
             self.packed_operations.put_u8(step.verb as u8);
             self.packed_operations.put_u16_le(rule);
-            self.packed_operations.put_u16_le(keys.number(&step.key));
+            self.packed_operations.put_u16_le(key);
             self.packed_operations.put_f64_le(step.cost as f64);
             self.packed_operations.put_f64_le(step.receipt as f64);
         }
@@ -97,17 +122,35 @@ impl Call {
         for key in self.counters.iter().chain(self.other_keys.iter()) {
             command.arg(key);
         }
-        let mut batch = Vec::with_capacity(14 + self.packed_rules.len() + self.packed_operations.len());
+        let mut batch = Vec::with_capacity(32 + self.packed_rules.len() + 2 * self.packed_operations.len());
         batch.put_f64_le(self.time as f64);
+        batch.put_f64_le(self.totals.as_ref().map_or(0, Totals::deadline) as f64);
+        batch.put_u8(self.is_full.into());
         batch.put_u16_le(self.counters.spans.len() as u16);
         batch.put_u16_le(self.rules.len() as u16);
         batch.put_u16_le(self.operations);
         batch.put_slice(&self.packed_rules);
+        self.totals.iter().for_each(|totals| totals.pack(&mut batch));
         batch.put_slice(&self.packed_operations);
         command.arg(batch.as_slice());
         for argument in &self.arguments {
             command.arg(argument.as_slice());
         }
+    }
+
+    /// The store's time, and what became of each of the operations that were pushed.
+    pub(super) fn decode<'a>(
+        &self,
+        reply: Value,
+        operations: impl Iterator<Item = &'a Operation>,
+    ) -> Result<(Millis, Results), StoreError> {
+        let decoded = match (reply.as_sequence(), &self.totals) {
+            (Some([Value::Int(now), Value::BulkString(counters)]), Some(totals)) => {
+                totals.share_out(*now, counters, operations).map(|outcomes| (*now, outcomes.map(Ok).collect()))
+            }
+            _ => decode_steps(reply, operations),
+        };
+        decoded.ok_or_else(|| StoreError::new(Fault::Unknown, "Redis sent a malformed reply"))
     }
 
     fn next_argument(&self) -> u16 {
@@ -142,15 +185,7 @@ impl Call {
 
 type Results = Vec<Result<Outcome, StoreError>>;
 
-/// The store's time, and what became of each operation.
-pub(super) fn decode<'a>(
-    value: Value,
-    operations: impl Iterator<Item = &'a Operation>,
-) -> Result<(Millis, Results), StoreError> {
-    try_decode(value, operations).ok_or_else(|| StoreError::new(Fault::Unknown, "Redis sent a malformed reply"))
-}
-
-fn try_decode<'a>(value: Value, operations: impl Iterator<Item = &'a Operation>) -> Option<(Millis, Results)> {
+fn decode_steps<'a>(value: Value, operations: impl Iterator<Item = &'a Operation>) -> Option<(Millis, Results)> {
     let Value::Array(parts) = value else { return None };
     let [Value::Int(now), Value::BulkString(packed), Value::Array(replies)] = <[Value; 3]>::try_from(parts).ok()?
     else {

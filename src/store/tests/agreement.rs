@@ -176,3 +176,28 @@ async fn a_long_log_agrees_across_its_chunks() {
         receipts.extend((step.verb == Verb::Take && expected.fits).then_some(expected.usage.ends));
     }
 }
+
+/// Small costs, so that most batches fit whole and are charged by their totals.
+#[tokio::test]
+async fn a_batch_of_takes_equals_its_requests_one_by_one() {
+    let (redis, mut whole) = (Bench::redis().await, 0);
+    for (case, (mut rules, moves)) in samples(100, (vec(rules(), 2), moves(60))).into_iter().enumerate() {
+        for rule in rules.iter_mut().filter(|rule| rule.capacity < 100) {
+            (rule.amount, rule.capacity) = (rule.amount * 10 + 100, rule.capacity * 10 + 100);
+        }
+        let (memory, mut at) = (Bench::memory().await, 0);
+        for batch in moves.chunks(10) {
+            at += rules[0].window * batch[0].pause.abs() / 1000;
+            let (mut operations, mut expected) = (Vec::new(), Vec::new());
+            for one in batch {
+                let verb = if one.verb == Verb::Shadow { Verb::Shadow } else { Verb::Take };
+                operations.push(operation(case, &rules, &Move { verb, cost: one.cost / 8, ..*one }, &[]));
+                expected.push(memory.at(at, operations[operations.len() - 1].clone()).await);
+            }
+            whole += usize::from(expected.iter().all(|outcome| outcome.applied));
+            let found = join_all(operations.into_iter().map(|operation| redis.at(at, operation))).await;
+            assert_eq!(found, expected, "case {case}");
+        }
+    }
+    assert!((200..580).contains(&whole), "{whole} of 600 batches fitted whole");
+}

@@ -21,3 +21,11 @@ async fn an_unknown_format_is_left_alone_and_fails_no_neighbour() {
         assert!(bench.store.is_up());
     }
 }
+
+#[tokio::test]
+async fn a_counter_of_another_type_is_not_taken_for_a_new_one() {
+    let bench = Bench::redis().await;
+    let step = take("bad", &Rule::new(Algorithm::FixedWindow, 5, 1000), 1);
+    bench.cli(&["HSET", &format!("{:?}", step.key), "v", "2"]);
+    assert_eq!(bench.try_at(0, Operation::of_steps([step])).await.unwrap_err().fault, Fault::BadData);
+}

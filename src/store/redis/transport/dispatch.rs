@@ -71,6 +71,13 @@ impl Dispatch<'_> {
                 self.redirect(bounced(job, &cause()), Some(&target));
             }
             (Rejection::TryAgain, true) => {
+                static LOG: Throttle = Throttle::new(1, 10);
+                if job.bounces == QUICK_BOUNCES && LOG.pass().is_some() {
+                    tracing::warn!(
+                        slot = job.slot,
+                        "requests with several keys in a migrating slot are waiting for it"
+                    );
+                }
                 job.routing = Routing::Alone;
                 self.redirect(bounced(job, &cause()), None);
             }

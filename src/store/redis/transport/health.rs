@@ -11,7 +11,7 @@ pub(super) enum Condition {
     /// Not yet tried. Operations wait for the first connection.
     Starting,
     Up,
-    /// Out of memory. Decisions fail at once, but housekeeping is tried: it may only read, or free some.
+    /// Out of memory. What clients add fails at once. The rest goes on, since emptying a queue may be the only way out.
     Full(StoreError),
     Down(StoreError),
     /// Down in a way that waiting will not cure.
@@ -42,6 +42,10 @@ impl Health {
         self.is_up.load(Relaxed)
     }
 
+    pub(super) fn is_full(&self) -> bool {
+        !self.is_up() && matches!(*self.condition.borrow(), Condition::Full(_))
+    }
+
     pub(super) fn condition(&self) -> Condition {
         self.condition.borrow().clone()
     }
@@ -58,7 +62,7 @@ impl Health {
             return None;
         }
         match &*self.condition.borrow() {
-            Condition::Full(_) if !operation.is_decision() => None,
+            Condition::Full(_) if !operation.grows_with_traffic() => None,
             condition => condition.error().cloned(),
         }
     }

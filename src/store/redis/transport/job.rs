@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use tokio::{sync::oneshot, time::Instant};
 
 use super::router::Router;
-use crate::store::{Fault, Operation, Outcome, StoreError};
+use crate::store::{Fault, Operation, Outcome, StoreError, redis::outbox::report_loss};
 
 /// How long a give-back waits for its node.
 const UNDO_WITHIN: Duration = Duration::from_secs(5);
@@ -45,9 +45,10 @@ impl Job {
     }
 
     pub(super) fn fail(self, error: StoreError) {
-        if let Some(caller) = self.caller {
+        match self.caller {
             // A caller that has gone has no use for an error.
-            let _ = caller.send(Err(error));
+            Some(caller) => _ = caller.send(Err(error)),
+            None => report_loss(&error.cause),
         }
     }
 

@@ -7,6 +7,9 @@ use crate::{
     store::redis::{script, wire},
 };
 
+/// Ends the name of the function's twin. A full server refuses any function that is not flagged for it.
+const WHEN_FULL: &str = "_when_full";
+
 pub(super) struct Program {
     scripting: Scripting,
     source: String,
@@ -26,18 +29,23 @@ impl Program {
             Scripting::Function => {
                 // Named after its text, so that two releases share a Redis and each calls its own.
                 let name = format!("weirgate_{}", &digest(body)[..16]);
-                let source = format!("#!lua name={name}\n{body}\nredis.register_function('{name}', run)\n");
+                let source = format!(
+                    "#!lua name={name}\n{body}\nredis.register_function('{name}', run)\n\
+                     redis.register_function{{function_name = '{name}{WHEN_FULL}', callback = run, flags = {{'allow-oom'}}}}\n"
+                );
                 Self { scripting, name, source }
             }
         }
     }
 
     pub(super) fn invoke(&self, call: &wire::Call) -> Cmd {
-        let mut command = redis::cmd(match self.scripting {
-            Scripting::Eval => "EVALSHA",
-            Scripting::Function => "FCALL",
-        });
-        command.arg(&self.name);
+        let (arguments, bytes) = call.size();
+        let mut command = Cmd::with_capacity(arguments, bytes);
+        match self.scripting {
+            Scripting::Eval => command.arg("EVALSHA").arg(&self.name),
+            Scripting::Function if call.is_full => command.arg("FCALL").arg(format!("{}{WHEN_FULL}", self.name)),
+            Scripting::Function => command.arg("FCALL").arg(&self.name),
+        };
         call.append_to(&mut command);
         command
     }

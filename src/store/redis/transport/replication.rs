@@ -16,7 +16,10 @@ use tokio::{
 };
 
 use super::{job::Job, node::NodeState, router::Router};
-use crate::store::{Fault, Outcome, StoreError};
+use crate::{
+    store::{Fault, Outcome, StoreError},
+    telemetry::Throttle,
+};
 
 /// Replicas acknowledge every second. One that has been silent for longer is not worth waiting for.
 const MOST_LAG_SECONDS: u64 = 2;
@@ -73,7 +76,18 @@ async fn confirm_all(node: Arc<NodeState>, router: Weak<Router>, mut inbox: mpsc
 async fn confirm(node: &NodeState, marker: &str, limit: Duration) -> Result<(), PoolError> {
     let until = Instant::now() + limit;
     let Ok(connection) = timeout(limit, node.dedicated_connection()).await else { return Ok(()) };
-    let mut connection = connection?;
+    let mut connection = match connection {
+        Ok(connection) => connection,
+        Err(PoolError::Backend(error)) if error.is_connection_refusal() => return Err(PoolError::Backend(error)),
+        // A server at `maxclients` accepts and hangs up, and goes on serving the lane.
+        Err(error) => {
+            static LOG: Throttle = Throttle::new(1, 60);
+            if LOG.pass().is_some() {
+                tracing::warn!(%error, "stock and queue writes do not wait for a replica, for want of a connection");
+            }
+            return Ok(());
+        }
+    };
     // To `WAIT`, 0 means for ever.
     let millis = until.saturating_duration_since(Instant::now()).as_millis().max(1) as u64;
     let mut commands = redis::pipe();

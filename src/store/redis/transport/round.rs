@@ -20,13 +20,13 @@ const ROUND_WEIGHT: usize = 5 * CALL_WEIGHT;
 
 pub(super) struct Round {
     jobs: Vec<Job>,
-    /// How many of `jobs` each call takes.
-    calls: Vec<usize>,
+    /// Each call, with how many of `jobs` it takes.
+    calls: Vec<(usize, wire::Call)>,
 }
 
 impl Round {
     /// Takes the oldest jobs that are still wanted.
-    pub(super) fn cut(backlog: &mut VecDeque<Job>, now: Instant) -> Option<Self> {
+    pub(super) fn cut(backlog: &mut VecDeque<Job>, node: &NodeState, now: Instant) -> Option<Self> {
         let mut jobs = Vec::with_capacity(backlog.len().min(ROUND_WEIGHT));
         let mut weight = 0;
         while weight < ROUND_WEIGHT
@@ -44,28 +44,25 @@ impl Round {
         let mut calls = Vec::new();
         let mut rest = jobs.as_slice();
         while !rest.is_empty() {
-            let length = call_length(rest);
-            calls.push(length);
-            rest = &rest[length..];
+            let (own, others) = rest.split_at(call_length(rest));
+            let mut call =
+                wire::Call::new(own.iter().map(|job| job.operation.steps.len()).sum(), node.health.is_full());
+            let (store_now, in_store_time) = (node.clock.at(now), |job: &Job| node.clock.at(job.deadline));
+            own.iter().for_each(|job| call.push(&job.operation, in_store_time(job), store_now));
+            calls.push((own.len(), call));
+            rest = others;
         }
         (!jobs.is_empty()).then_some(Self { jobs, calls })
     }
 
-    pub(super) fn encode(&self, node: &NodeState, now: Instant) -> Pipeline {
-        let mut pipeline = Pipeline::with_capacity(self.calls.len());
-        let now = node.clock.at(now);
-        let mut rest = self.jobs.as_slice();
-        for &length in &self.calls {
-            let jobs;
-            (jobs, rest) = rest.split_at(length);
-            let mut call = wire::Call::new();
-            for job in jobs {
-                call.push(&job.operation, node.clock.at(job.deadline), now);
-            }
-            if jobs[0].routing == Routing::Asking {
+    pub(super) fn encode(&self, node: &NodeState) -> Pipeline {
+        let (mut pipeline, mut first) = (Pipeline::with_capacity(self.calls.len()), 0);
+        for (length, call) in &self.calls {
+            if self.jobs[first].routing == Routing::Asking {
                 pipeline.cmd("ASKING");
             }
-            pipeline.add_command(node.settings.program.invoke(&call));
+            pipeline.add_command(node.settings.program.invoke(call));
+            first += length;
         }
         pipeline
     }
@@ -76,7 +73,7 @@ impl Round {
 
     pub(super) fn settle(self, replies: Vec<Value>, dispatch: &mut Dispatch<'_>) {
         let (mut jobs, mut replies) = (self.jobs.into_iter(), replies.into_iter());
-        for length in self.calls {
+        for (length, sent) in self.calls {
             let call = &jobs.as_slice()[..length];
             let reply = replies.nth(usize::from(call[0].routing == Routing::Asking)).unwrap_or(Value::Nil);
             if let Value::ServerError(error) = reply {
@@ -87,7 +84,7 @@ impl Round {
             if decisions > 0 {
                 dispatch.node.settings.metrics.store_batch_size.observe(decisions as f64);
             }
-            match wire::decode(reply, call.iter().map(|job| &*job.operation)) {
+            match sent.decode(reply, call.iter().map(|job| &*job.operation)) {
                 Ok((time, answers)) => {
                     dispatch.node.clock.observe(time, dispatch.sent, dispatch.received);
                     jobs.by_ref().take(length).zip(answers).for_each(|(job, answer)| dispatch.answered(job, answer));

@@ -4,11 +4,14 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use redis::{ConnectionInfo, RedisResult, Value, aio::MultiplexedConnection};
 use tokio::time::{sleep, timeout};
 
-use super::{PATIENCE, endpoints, not_run, router::Router};
+use super::{
+    PATIENCE, endpoints, not_run,
+    router::{Router, Settings},
+};
 
 const POLL_EVERY: Duration = Duration::from_millis(100);
 
@@ -20,45 +23,68 @@ struct Opinion {
     primary: (String, u16),
 }
 
+type Answer = Result<Opinion, String>;
+
 struct Watcher {
-    master: String,
-    /// One for each Sentinel.
-    connections: Vec<Option<MultiplexedConnection>>,
+    /// The latest from each Sentinel.
+    answers: Vec<Answer>,
     followed: Option<Opinion>,
+}
+
+/// One Sentinel, by its place among the configured ones.
+struct Sentinel {
+    number: usize,
+    master: String,
+    settings: Arc<Settings>,
+    connection: Option<MultiplexedConnection>,
 }
 
 /// Asks once, and then goes on asking for as long as the router lives.
 pub(super) async fn follow(router: &Arc<Router>, master: &str) {
-    let mut watcher = Watcher { master: master.to_owned(), connections: Vec::new(), followed: None };
-    watcher.poll(router).await;
+    let sentinels = (0..router.settings.endpoints.load().seeds().len()).map(|number| Sentinel {
+        number,
+        master: master.to_owned(),
+        settings: router.settings.clone(),
+        connection: None,
+    });
+    let first_answers = join_all(sentinels.map(|sentinel| sentinel.ask_after(Duration::ZERO))).await;
+    let (sentinels, answers): (Vec<_>, _) = first_answers.into_iter().unzip();
+    let mut watcher = Watcher { answers, followed: None };
+    watcher.weigh(router);
     let router = Arc::downgrade(router);
+    // Each at its own pace, so that one which is frozen does not hold back the news from the others.
+    let mut asked: FuturesUnordered<_> = sentinels.into_iter().map(|sentinel| sentinel.ask_after(POLL_EVERY)).collect();
     tokio::spawn(async move {
-        loop {
-            sleep(POLL_EVERY).await;
+        while let Some((sentinel, answer)) = asked.next().await {
             let Some(router) = router.upgrade() else { return };
-            watcher.poll(&router).await;
+            watcher.answers[sentinel.number] = answer;
+            watcher.weigh(&router);
+            asked.push(sentinel.ask_after(POLL_EVERY));
         }
     });
 }
 
+impl Sentinel {
+    async fn ask_after(mut self, pause: Duration) -> (Self, Answer) {
+        sleep(pause).await;
+        let endpoints = self.settings.endpoints.load_full();
+        let Some(address) = endpoints.seeds().get(self.number) else { return (self, Err("no such Sentinel".into())) };
+        let cause = match timeout(PATIENCE, ask(address, &mut self.connection, &self.master)).await {
+            Ok(Ok(Some(opinion))) => return (self, Ok(opinion)),
+            Ok(Ok(None)) => format!("it monitors no master named {:?}", self.master),
+            Ok(Err(error)) => error.to_string(),
+            Err(_) => "no answer".to_owned(),
+        };
+        (self, Err(format!("Sentinel {}: {cause}", address.addr())))
+    }
+}
+
 impl Watcher {
-    async fn poll(&mut self, router: &Router) {
-        let endpoints = router.settings.endpoints.load_full();
-        self.connections.resize(endpoints.seeds().len(), None);
-        let master = &self.master;
-        let answers = endpoints.seeds().iter().zip(&mut self.connections).map(|(sentinel, connection)| async move {
-            let cause = match timeout(PATIENCE, ask(sentinel, connection, master)).await {
-                Ok(Ok(Some(opinion))) => return Ok(opinion),
-                Ok(Ok(None)) => format!("it monitors no master named {master:?}"),
-                Ok(Err(error)) => error.to_string(),
-                Err(_) => "no answer".to_owned(),
-            };
-            Err(format!("Sentinel {}: {cause}", sentinel.addr()))
-        });
-        let answers = join_all(answers).await;
+    fn weigh(&mut self, router: &Router) {
+        let (answers, endpoints) = (&self.answers, router.settings.endpoints.load());
         let is_followed = |opinion: &Opinion| self.followed.as_ref().is_some_and(|it| it.primary == opinion.primary);
         let Some(newest) = answers.iter().flatten().max_by_key(|opinion| (opinion.epoch, is_followed(opinion))) else {
-            let causes: Vec<_> = answers.into_iter().filter_map(Result::err).collect();
+            let causes: Vec<_> = answers.iter().filter_map(|answer| answer.clone().err()).collect();
             return router.report_discovery(Some(not_run(causes.join("; "))));
         };
         router.report_discovery(None);

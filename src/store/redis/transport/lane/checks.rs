@@ -23,7 +23,7 @@ impl Lane {
         let info = self.node.settings.endpoints.load().data_node(&self.node.address);
         let mut connection = self.watch(endpoints::open(info)).await?.map_err(|error| self.down(error))?;
         let mut empty_call = redis::pipe();
-        empty_call.add_command(self.node.settings.program.invoke(&wire::Call::new()));
+        empty_call.add_command(self.node.settings.program.invoke(&wire::Call::default()));
         if let Some(Value::ServerError(error)) = self.exchange(&mut connection, &empty_call).await?.pop() {
             self.react(&mut connection, &error).await?;
         }

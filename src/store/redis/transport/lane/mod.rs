@@ -90,7 +90,9 @@ impl Lane {
             self.node.discard_pool();
             self.shedding(sleep(RECONNECT_AFTER)).await;
             let now = Instant::now();
-            self.backlog.retain(|job| job.deadline > now);
+            let (overdue, waiting): (VecDeque<_>, _) = self.backlog.drain(..).partition(|job| job.deadline <= now);
+            self.backlog = waiting;
+            overdue.into_iter().for_each(|job| job.fail(self.error("it stayed away past the deadline")));
         }
         self.gather();
         if let Some(router) = self.router.upgrade() {
@@ -133,8 +135,8 @@ impl Lane {
     async fn send_round(&mut self, connection: &mut MultiplexedConnection) -> Result<(), Hangup> {
         self.gather();
         let sent = Instant::now();
-        let Some(round) = Round::cut(&mut self.backlog, sent) else { return Ok(()) };
-        let replies = match self.exchange(connection, &round.encode(&self.node, sent)).await {
+        let Some(round) = Round::cut(&mut self.backlog, &self.node, sent) else { return Ok(()) };
+        let replies = match self.exchange(connection, &round.encode(&self.node)).await {
             Ok(replies) => replies,
             Err(hangup) => {
                 let cause = format!("the reply of Redis at {} was lost", self.node.address);

@@ -63,3 +63,15 @@ async fn sentinels_and_data_nodes_have_credentials_of_their_own() {
     let lost = Client::try_new(&store_config(config("mian"), AMPLE)).await.unwrap();
     eventually("the cause", async || lost.cause().await.contains("no master named \"mian\"").then_some(())).await;
 }
+
+#[tokio::test]
+async fn a_frozen_sentinel_does_not_stop_the_others_from_being_heard() {
+    let (deployment, frozen) = (Deployment::sentinel(), RedisServer::start());
+    frozen.freeze();
+    let Topology::Sentinel { mut sentinels, master } = topology_of(&deployment) else { unreachable!() };
+    sentinels.insert(0, Secret::new(frozen.url()));
+    let client = Client::new(redis_config(Topology::Sentinel { sentinels, master }), AMPLE).await;
+    deployment.fail_over();
+    until_following(&client, deployment.primary()).await;
+    assert_eq!(client.take("a").await, Ok(1));
+}

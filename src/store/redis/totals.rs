@@ -1,0 +1,92 @@
+//! The short way for a batch that only takes from counters. `scripts/lua/25-totals.lua` is the other end.
+
+use bytes::{Buf, BufMut};
+
+use crate::{
+    algorithm::{Millis, Usage},
+    store::{Operation, Outcome, Reading, Reply, Step, Verb},
+};
+
+/// A version byte and four 6-byte numbers.
+const STORED_COUNTER: usize = 25;
+
+struct Total {
+    rule: u16,
+    cost: i64,
+}
+
+/// What a batch takes from each of its counters.
+pub(super) struct Totals {
+    by_counter: Vec<Total>,
+    /// The counter of each step of the batch, from 0.
+    by_step: Vec<u16>,
+    deadline: Millis,
+}
+
+impl Totals {
+    pub(super) fn with_capacity(steps: usize) -> Self {
+        Self { by_counter: Vec::with_capacity(steps), by_step: Vec::with_capacity(steps), deadline: Millis::MAX }
+    }
+
+    /// Whether an operation whose steps all fit does nothing but charge counters.
+    pub(super) fn suit(operation: &Operation) -> bool {
+        let charges = |step: &Step| matches!(step.verb, Verb::Take | Verb::Shadow) && step.cost > 0;
+        operation.steps.iter().all(|step| step.rule.algorithm.is_counter() && charges(step))
+            && operation.commands.iter().all(|command| command.trigger().is_some())
+    }
+
+    /// `counter` counts from 1, in order of first use. Fails if one counter is asked about under two rules.
+    pub(super) fn add(&mut self, counter: u16, rule: u16, cost: i64, deadline: Millis) -> bool {
+        self.deadline = self.deadline.min(deadline);
+        self.by_step.push(counter - 1);
+        match self.by_counter.get_mut(usize::from(counter - 1)) {
+            Some(total) => {
+                total.cost += cost;
+                total.rule == rule
+            }
+            None => {
+                self.by_counter.push(Total { rule, cost });
+                true
+            }
+        }
+    }
+
+    /// The earliest of the batch.
+    pub(super) fn deadline(&self) -> Millis {
+        self.deadline
+    }
+
+    pub(super) fn pack(&self, packed: &mut Vec<u8>) {
+        for total in &self.by_counter {
+            packed.put_u16_le(total.rule);
+            packed.put_f64_le(total.cost as f64);
+        }
+    }
+
+    /// The outcome that each operation would have had alone, given the counters as the batch left them.
+    pub(super) fn share_out<'a>(
+        &self,
+        now: Millis,
+        counters: &[u8],
+        operations: impl Iterator<Item = &'a Operation>,
+    ) -> Option<impl Iterator<Item = Outcome>> {
+        if counters.len() != self.by_counter.len() * STORED_COUNTER {
+            return None;
+        }
+        let before = counters.chunks_exact(STORED_COUNTER).zip(&self.by_counter).map(|(stored, total)| {
+            let mut numbers = &stored[1..];
+            let [at, used, carry, ends] = std::array::from_fn(|_| numbers.get_int_le(6).max(0));
+            Usage { at, used: (used - total.cost).max(0), carry, ends }
+        });
+        let (mut usages, mut by_step): (Vec<_>, _) = (before.collect(), self.by_step.iter());
+        Some(operations.map(move |operation| {
+            let readings = operation.steps.iter().zip(&mut by_step).map(|(step, &counter)| {
+                let usage = &mut usages[usize::from(counter)];
+                step.rule.charge(usage, step.cost);
+                Reading { fits: true, usage: *usage }
+            });
+            let replies = vec![Reply::Nil; operation.commands.len()];
+            Outcome { now, applied: true, readings: readings.collect(), replies }
+        }))
+    }
+}
