@@ -2,11 +2,14 @@
 
 use std::{
     io::{Write, stderr, stdout},
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
 use super::Failure;
-use crate::server::{ConfigSource, warnings};
+use crate::{
+    config::AccessLog,
+    server::{ConfigSource, warnings},
+};
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -19,6 +22,12 @@ pub(super) fn run(args: Args) -> Result<(), Failure> {
     let config = ConfigSource::File(args.config.clone()).load()?.config;
     for warning in warnings(&config) {
         writeln!(stderr(), "warning: {warning}")?;
+    }
+    // Only a warning, since a check is often run on another machine than the gateway's.
+    if let Some(AccessLog::File(path)) = &config.log.access
+        && path.parent().is_some_and(|folder| !Path::new(".").join(folder).is_dir())
+    {
+        writeln!(stderr(), "warning: {} (log.access) has no folder here, so `serve` would not start", path.display())?;
     }
     let count = config.policies.len();
     let noun = if count == 1 { "policy" } else { "policies" };

@@ -102,6 +102,8 @@ fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Fa
     // On one core a work-stealing scheduler only adds synchronisation.
     let one_core = std::thread::available_parallelism().is_ok_and(|cores| cores.get() == 1);
     let mut builder = if one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() };
+    // Longer turns between looks for I/O make for larger batches, and fewer system calls.
+    builder.event_interval(256);
     let runtime = builder.enable_all().build()?;
     let outcome = runtime.block_on(command);
     // A name lookup that hangs must not hold up the exit.

@@ -43,7 +43,9 @@ impl Secrets {
             line.trim_start().trim_start_matches(|letter: char| letter.is_ascii_lowercase() || letter == '_');
         let is_stray_value = !line.contains('=') && !after_key.starts_with(['[', ':', ' ']);
         self.0.iter().any(|secret| secret.start < extent.end && extent.start < secret.end)
-            || (line.contains("://") && line.contains(['@', '?']))
+            || (line.contains("://") && line.contains('?'))
+            // Credentials in a URL, however its start is mistyped.
+            || line.split_once(':').is_some_and(|(_, rest)| rest.contains('@'))
             || is_stray_value
             || words.next().is_some_and(is_secret_key)
             || assigned.any(is_secret_key)

@@ -40,7 +40,8 @@ impl<'a> Table<'a> {
         let names = self.names();
         if !entries.keys().any(|given| nearest(given.get_ref(), &names) == Some(name)) {
             let about = self.keys.iter().find(|key| key.name == name).map_or("", |key| key.about);
-            self.node.error(format!("`{}` needs `{name}`. {about}", self.node.name));
+            let quote = if self.node.name == FILE.name { "" } else { "`" };
+            self.node.error(format!("{quote}{}{quote} needs `{name}`. {about}", self.node.name));
         }
     }
 

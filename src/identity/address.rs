@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr};
 
+use compact_str::{CompactString, ToCompactString};
 use http::{HeaderMap, header};
 
 use crate::config::ClientConfig;
@@ -71,4 +72,18 @@ fn parse_node(node: &[u8]) -> Option<IpAddr> {
         })?,
     };
     Some(address.to_canonical())
+}
+
+/// Writes what `Display` would, several times quicker for IPv4. Every request needs it, often twice.
+pub(crate) fn push_address(text: &mut CompactString, address: IpAddr) {
+    let IpAddr::V4(address) = address else { return text.push_str(&address.to_compact_string()) };
+    let (mut digits, mut length) = ([b'.'; 16], 0);
+    for octet in address.octets() {
+        for place in [100, 10, 1].into_iter().filter(|&place| octet >= place || place == 1) {
+            digits[length] = b'0' + octet / place % 10;
+            length += 1;
+        }
+        length += 1;
+    }
+    text.push_str(str::from_utf8(&digits[..length - 1]).unwrap_or_default());
 }

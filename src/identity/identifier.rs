@@ -29,10 +29,7 @@ impl Identifier {
         let verifier = identity.jwt.as_ref().map(|jwt| Verifier::new(jwt, previous)).transpose()?;
         let sources = [&identity.user, &identity.tenant, &identity.tier].into_iter().flatten();
         let names = sources.filter_map(|source| if let Source::Header(name) = source { Some(name) } else { None });
-        // Servers in the CGI tradition read `x_user` as `x-user`.
-        let identity_headers =
-            names.flat_map(|name| [Some(name.clone()), name.as_str().replace('-', "_").parse().ok()]);
-        let identity_headers = identity_headers.flatten().collect();
+        let identity_headers = names.cloned().collect();
         Ok(Self { client: config.client.clone(), config: identity.clone(), verifier, identity_headers })
     }
 
@@ -89,10 +86,8 @@ impl Identifier {
 
     /// Removes identity headers that the upstream might otherwise believe.
     pub(crate) fn strip_untrusted(&self, peer: Option<IpAddr>, headers: &mut HeaderMap) {
-        if !self.trusts(peer) {
-            for name in &self.identity_headers {
-                headers.remove(name);
-            }
+        if !self.identity_headers.is_empty() && !self.trusts(peer) {
+            remove_in_any_spelling(headers, &self.identity_headers);
         }
     }
 
@@ -104,6 +99,19 @@ impl Identifier {
     fn key_holder(&self, view: &RequestView<'_>, users: &Users) -> Option<Arc<User>> {
         let mut keys = self.config.api_key.iter().flat_map(|source| view.values(source).unwrap_or_default());
         keys.find_map(|key| users.by_key(&KeyDigest::of(&key)))
+    }
+}
+
+/// Servers in the CGI tradition read `x_user` as `x-user`.
+pub(crate) fn remove_in_any_spelling(headers: &mut HeaderMap, names: &[impl AsRef<[u8]>]) {
+    let fold = |byte: &u8| if *byte == b'_' { b'-' } else { *byte };
+    let is_named = |present: &&HeaderName| {
+        let present: &[u8] = present.as_ref();
+        let mut alike = names.iter().map(AsRef::as_ref).filter(|name| name.len() == present.len());
+        alike.any(|name| name.iter().map(fold).eq(present.iter().map(fold)))
+    };
+    for name in headers.keys().filter(is_named).cloned().collect::<Vec<_>>() {
+        headers.remove(name);
     }
 }
 

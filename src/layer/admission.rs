@@ -209,7 +209,7 @@ where
         caller: &Caller,
         (problem, outcome): (Problem, RequestOutcome),
     ) -> Progress<B> {
-        self.gate.limiter.telemetry().requests(outcome).inc();
+        self.gate.limiter.engine().tally_undecided(caller, outcome);
         Progress::Answered(self.respond(snapshot, Err(problem), || Decision::of_caller(caller, outcome)))
     }
 

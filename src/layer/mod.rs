@@ -13,4 +13,4 @@ pub use request_body::RequestBody;
 pub use response_body::ResponseBody;
 pub use service::{RateLimit, RateLimitLayer};
 
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;

@@ -8,7 +8,7 @@ use prometheus::IntCounter;
 use super::{Case, Engine, Ruling};
 use crate::{
     config::{Config, FailureMode},
-    identity::ANONYMOUS,
+    identity::{ANONYMOUS, Caller},
     telemetry::{RequestOutcome, Throttle},
 };
 
@@ -71,6 +71,21 @@ impl Engine {
             if outcome == RequestOutcome::Rejected || column == SHADOWED {
                 self.log_refusal(case, position, label);
             }
+        }
+    }
+
+    /// Counts a request that no policy decided, and logs it if its caller is shut out.
+    pub(crate) fn tally_undecided(&self, caller: &Caller, outcome: RequestOutcome) {
+        static THROTTLE: Throttle = Throttle::new(2, 1);
+        self.metrics.requests(outcome).inc();
+        if let Some(suppressed) = (outcome == RequestOutcome::Banned).then(|| THROTTLE.pass()).flatten() {
+            tracing::info!(
+                user = caller.user.as_deref(),
+                tier = caller.tier.as_str(),
+                address = caller.address.map(tracing::field::display),
+                suppressed = (suppressed > 0).then_some(suppressed),
+                "shut out by a ban or client.deny",
+            );
         }
     }
 

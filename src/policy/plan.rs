@@ -67,13 +67,18 @@ impl From<Unreadable> for PlanError {
 impl Policies {
     pub(crate) fn plan(&self, config: &Config, facts: Facts<'_>, scope: Scope) -> Result<Plan, PlanError> {
         let mut plan = Plan::default();
-        for number in self.index.candidates(&facts.view.path).into_iter().map(usize::from) {
+        let candidates = self.index.candidates(&facts.view.path);
+        for (position, &number) in candidates.iter().enumerate() {
+            let number = usize::from(number);
             let policy = &self.list[number];
             match policy.assess(config, facts, scope) {
                 Ok(Ok(_)) if plan.steps.len() == MAX_POLICIES_ON_A_REQUEST && policy.shadow => {}
                 Ok(Ok(_)) if plan.steps.len() == MAX_POLICIES_ON_A_REQUEST => return Err(PlanError::TooManyPolicies),
                 Ok(Ok((subject, step))) => {
                     plan.charges.push(Charge { policy: number, subject });
+                    if plan.steps.len() == plan.steps.capacity() {
+                        plan.steps.reserve_exact((candidates.len() - position).min(4));
+                    }
                     plan.steps.push(step);
                 }
                 Ok(Err(_)) => {}

@@ -11,7 +11,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, percent_e
 use sha2::{Digest, Sha256};
 
 use super::CompiledPolicy;
-use crate::{config::KeySpec, control::Target, request::Source};
+use crate::{config::KeySpec, control::Target, identity::push_address, request::Source};
 
 const ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'@').remove(b'/').remove(b'*');
@@ -99,14 +99,9 @@ impl Subject {
     }
 
     fn write_address(&mut self, address: IpAddr, key: &KeySpec) {
-        let IpAddr::V4(address) = address else {
-            let _ = write!(self.0, "{}", Target::client(address, key.ipv6_prefix));
-            return;
-        };
-        // Several times quicker than `Display`, on the commonest key of all.
-        for (position, octet) in address.octets().into_iter().enumerate() {
-            self.0.extend((position > 0).then_some('.'));
-            self.0.push_str(itoa::Buffer::new().format(octet));
+        match address {
+            IpAddr::V4(_) => push_address(&mut self.0, address),
+            IpAddr::V6(_) => _ = write!(self.0, "{}", Target::client(address, key.ipv6_prefix)),
         }
     }
 }

@@ -10,17 +10,16 @@ use rustls::{
     crypto::aws_lc_rs,
     pki_types::{CertificateDer, ServerName, pem::PemObject},
 };
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tower_service::Service;
 
-use super::BoxError;
+use super::{BoxError, tcp::UpstreamSocket};
 use crate::config::{ConfigError, ProxyConfig, Upstream, UpstreamScheme};
 
 /// Finds an upstream that vanished without closing, and keeps idle connections alive in NAT tables.
 const KEEPALIVE: Duration = Duration::from_secs(30);
 
-pub(super) type Stream = MaybeHttpsStream<TokioIo<TcpStream>>;
+pub(super) type Stream = MaybeHttpsStream<TokioIo<UpstreamSocket>>;
 
 pub(super) struct Connector {
     tcp: HttpConnector,
@@ -63,6 +62,7 @@ impl Connector {
         let host = upstream.authority.host();
         let port = upstream.authority.port_u16().unwrap_or(if secure { 443 } else { 80 });
         let tcp = self.tcp.clone().call(format!("http://{host}:{port}").parse::<Uri>()?).await?;
+        let tcp = TokioIo::new(UpstreamSocket::new(tcp.into_inner()));
         if !secure {
             return Ok((tcp.into(), want_http2));
         }

@@ -7,7 +7,7 @@ use hyper::{body::Incoming, client::conn::TrySendError};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 
-use super::{BoxError, body::Outbound, connect::Connector, error::with_causes, http1, http2};
+use super::{BoxError, connect::Connector, error::with_causes, http1, http2, outbound::Outbound};
 use crate::{
     config::{ProxyConfig, Upstream},
     telemetry::Throttle,
@@ -56,6 +56,8 @@ impl Endpoint {
     /// Opens a connection, or logs why it could not.
     pub(super) async fn connect(&self, http2: bool) -> Option<Connection> {
         static LOG: Throttle = Throttle::new(5, 10);
+        // While one request finds out whether it is back, the others need not wait with it.
+        self.resting_until.lock().iter_mut().for_each(|until| *until = Instant::now() + self.connect_timeout);
         let error = match timeout(self.connect_timeout, self.open(http2)).await {
             Ok(Ok(connection)) => {
                 *self.resting_until.lock() = None;
@@ -102,12 +104,17 @@ impl Connection {
     pub(super) fn send(
         &mut self,
         request: Request<Outbound>,
-    ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Outbound>>>> {
+    ) -> impl Future<Output = Result<Response<Incoming>, TrySendError<Request<Outbound>>>> + use<> {
         use futures_util::future::Either;
         match self {
             Self::Http1(connection) => Either::Left(connection.sender.try_send_request(request)),
             Self::Http2(connection) => Either::Right(connection.sender.try_send_request(request)),
         }
+    }
+
+    /// Whether the upstream has said that it did nothing with the request that met this error.
+    pub(super) fn turned_away(&self, error: &hyper::Error) -> bool {
+        matches!(self, Self::Http2(connection) if connection.turned_away(error))
     }
 
     pub(super) fn release(self) {

@@ -1,92 +1,122 @@
 //! Gets one request to an upstream and its response's head back, trying again only where that is safe.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{pin::pin, time::Duration};
 
 use http::{Request, Response, request::Parts};
-use hyper::body::Incoming;
-use parking_lot::Mutex;
+use hyper::{body::Incoming, client::conn::TrySendError};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    body::{Outbound, Upload},
     endpoint::{Connection, Endpoint},
     error::{ProxyError, with_causes},
     headers::Addressing,
+    outbound::{Outbound, Progress, Upload},
+    spare::Spare,
 };
 use crate::{config::UpstreamScheme, limiter::Flight, telemetry::Throttle};
 
-pub(super) struct Exchange<'a> {
-    /// In the order to try them.
-    pub(super) endpoints: &'a [&'a Endpoint],
-    pub(super) addressing: Addressing,
+/// A busy HTTP/2 upstream that renews its connections often can turn one request away several times.
+const MOST_ATTEMPTS: u8 = 8;
+
+type Failure = TrySendError<Request<Outbound>>;
+
+/// Its state is all here, once, which keeps the future that every request allocates small.
+pub(super) struct Exchange {
+    /// Empty while a connection has it.
+    request: Request<Outbound>,
+    upload: Option<Upload>,
+    /// Idempotent, with no body.
+    is_repeatable: bool,
+    spare: Option<Spare>,
+    failures: u8,
+    /// Whether an upstream may have acted on a failed attempt.
+    was_seen: bool,
+    addressing: Addressing,
     pub(super) grpc: bool,
-    pub(super) flight: Option<&'a Flight>,
-    pub(super) response_timeout: Duration,
+    pub(super) flight: Option<Flight>,
 }
 
-impl Exchange<'_> {
-    /// An upstream may close a pooled connection just as a request is put on it. The request then gets one more try,
-    /// on a new connection, if it was never written, or is idempotent and has no body (RFC 9110, 9.2.2).
+impl Exchange {
+    pub(super) fn new(head: Parts, body: Outbound, addressing: Addressing, grpc: bool, flight: Option<Flight>) -> Self {
+        let upload = body.upload();
+        let is_repeatable = upload.is_none() && head.method.is_idempotent();
+        let request = Request::from_parts(head, body);
+        Self { request, upload, is_repeatable, spare: None, failures: 0, was_seen: false, addressing, grpc, flight }
+    }
+
+    /// `endpoints` are in the order to try them.
     pub(super) async fn run(
-        &self,
-        mut head: Parts,
-        mut body: Outbound,
+        &mut self,
+        mut endpoints: &[&Endpoint],
+        response_timeout: Duration,
         mut now: Instant,
     ) -> Result<(Response<Incoming>, Connection), ProxyError> {
-        let upload = body.upload();
-        let repeatable = upload.is_none() && head.method.is_idempotent();
-        let mut endpoints = self.endpoints.iter().peekable();
-        let (mut retried, mut written) = (false, false);
-        while let Some(endpoint) = endpoints.peek() {
+        while let [endpoint, others @ ..] = endpoints {
             let http2 = self.wants_http2(endpoint);
-            let pooled = if retried { None } else { endpoint.pooled(http2, now) };
-            let reused = pooled.is_some();
-            let connection = match pooled {
-                Some(connection) => Some(connection),
-                None => {
-                    // Boxed, so that requests which find a connection do not carry the state of a TLS handshake.
-                    let opened = Box::pin(endpoint.connect(http2)).await;
-                    now = Instant::now();
-                    opened
-                }
-            };
+            let mut connection = if self.failures == 0 { endpoint.pooled(http2, now) } else { None };
+            let is_reused = connection.is_some();
+            if !is_reused {
+                // Boxed, so that requests which find a connection do not carry the state of a TLS handshake.
+                connection = Box::pin(endpoint.connect(http2)).await;
+                now = Instant::now();
+            }
             let Some(mut connection) = connection else {
-                endpoints.next();
+                endpoints = others;
                 continue;
             };
 
-            self.addressing.apply(&mut head, &endpoint.upstream, connection.is_http2());
-            let spare = (reused && repeatable).then(|| head.clone());
-            self.set_sent(true);
             let answer = tokio::select! {
                 biased;
-                answer = connection.send(Request::from_parts(head, body)) => answer,
-                () = self.overdue(now, upload.as_ref()) => {
-                    return Err(logged(endpoint, ProxyError::TooSlow(self.response_timeout)));
+                answer = connection.send(self.take_request(endpoint, connection.is_http2(), is_reused)) => answer,
+                () = overdue(now, response_timeout, self.upload.as_ref()) => {
+                    return Err(logged(endpoint, ProxyError::TooSlow(response_timeout)));
                 }
             };
-            let mut failure = match answer {
+            match answer {
                 Ok(response) => return Ok((response, connection)),
-                Err(failure) => failure,
-            };
-
-            let unsent = failure.take_message();
-            written |= unsent.is_none();
-            self.set_sent(written);
-            (head, body) = match (unsent, spare) {
-                (Some(request), _) if !retried => request.into_parts(),
-                (None, Some(spare)) if !failure.error().is_parse() => (spare, Outbound::default()),
-                _ => {
-                    return Err(match upload.map(|upload| *upload.lock()) {
-                        Some(Upload::Stalled) => ProxyError::ClientStalled,
-                        Some(Upload::Malformed) => ProxyError::ClientBody,
-                        _ => logged(endpoint, ProxyError::Broken(failure.into_error().into())),
-                    });
-                }
-            };
-            retried = true;
+                Err(failure) => self.recover(failure, endpoint, &connection, is_reused)?,
+            }
         }
         Err(ProxyError::Unreachable)
+    }
+
+    fn take_request(&mut self, endpoint: &Endpoint, http2: bool, is_reused: bool) -> Request<Outbound> {
+        let (mut head, body) = std::mem::take(&mut self.request).into_parts();
+        self.addressing.apply(&mut head, &endpoint.upstream, http2);
+        self.spare = (http2 || (is_reused && self.is_repeatable)).then(|| Spare::of(&head));
+        self.upload.iter().filter(|_| http2).for_each(Upload::keep_start);
+        self.set_sent(true);
+        Request::from_parts(head, body)
+    }
+
+    /// An upstream may close a connection just as a request is put on it. The request goes again if the upstream
+    /// cannot have acted on it, or once if it is repeatable (RFC 9110, 9.2.2; RFC 9113, 8.7).
+    fn recover(
+        &mut self,
+        mut failure: Failure,
+        endpoint: &Endpoint,
+        connection: &Connection,
+        is_reused: bool,
+    ) -> Result<(), ProxyError> {
+        let unsent = failure.take_message();
+        let is_untouched = unsent.is_some() || connection.turned_away(failure.error());
+        self.failures += 1;
+        self.was_seen |= !is_untouched;
+        self.set_sent(self.was_seen);
+        let is_safe = is_untouched || (is_reused && self.is_repeatable && !failure.error().is_parse());
+        let rebuilt = || {
+            let body = self.upload.as_ref().map_or_else(|| Some(Outbound::default()), Upload::rewind)?;
+            Some(self.spare.take()?.restore(body))
+        };
+        if let Some(request) = (is_safe && self.failures < MOST_ATTEMPTS).then(|| unsent.or_else(rebuilt)).flatten() {
+            self.request = request;
+            return Ok(());
+        }
+        Err(match self.upload.as_ref().map(Upload::progress) {
+            Some(Progress::Stalled) => ProxyError::ClientStalled,
+            Some(Progress::Malformed) => ProxyError::ClientBody,
+            _ => logged(endpoint, ProxyError::Broken(failure.into_error().into())),
+        })
     }
 
     /// Only HTTP/1.1 can switch protocols, and only gRPC cannot do without HTTP/2.
@@ -99,26 +129,26 @@ impl Exchange<'_> {
     }
 
     fn set_sent(&self, sent: bool) {
-        if let Some(flight) = self.flight {
+        if let Some(flight) = &self.flight {
             flight.set_sent(sent);
         }
     }
+}
 
-    /// Ends once the upstream has kept the request waiting too long. A long or slow upload is not held against it.
-    async fn overdue(&self, sent: Instant, upload: Option<&Arc<Mutex<Upload>>>) {
-        let mut timer = pin!(sleep_until(sent + self.response_timeout));
-        loop {
-            timer.as_mut().await;
-            let deadline = match upload.map(|upload| *upload.lock()) {
-                Some(Upload::WaitingForClient) => Instant::now() + self.response_timeout,
-                Some(Upload::WaitingForUpstream { since }) => since + self.response_timeout,
-                _ => return,
-            };
-            if deadline <= timer.deadline() {
-                return;
-            }
-            timer.as_mut().reset(deadline);
+/// Ends once the upstream has kept the request waiting too long. A long or slow upload is not held against it.
+async fn overdue(sent: Instant, timeout: Duration, upload: Option<&Upload>) {
+    let mut timer = pin!(sleep_until(sent + timeout));
+    loop {
+        timer.as_mut().await;
+        let deadline = match upload.map(Upload::progress) {
+            Some(Progress::WaitingForClient) => Instant::now() + timeout,
+            Some(Progress::WaitingForUpstream { since }) => since + timeout,
+            _ => return,
+        };
+        if deadline <= timer.deadline() {
+            return;
         }
+        timer.as_mut().reset(deadline);
     }
 }
 

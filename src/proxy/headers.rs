@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use compact_str::CompactString;
 use http::{
     HeaderMap, HeaderName, HeaderValue, Method, Uri, Version,
     header::{self, Entry},
@@ -10,7 +11,10 @@ use http::{
 };
 use smallvec::SmallVec;
 
-use crate::config::{ClientConfig, Upstream, UpstreamScheme};
+use crate::{
+    config::{ClientConfig, Upstream, UpstreamScheme},
+    identity::{push_address, remove_in_any_spelling},
+};
 
 static X_FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 static X_FORWARDED_HOST: HeaderName = HeaderName::from_static("x-forwarded-host");
@@ -58,6 +62,11 @@ pub(super) fn strip_hop_by_hop(headers: &mut HeaderMap) {
     for name in names {
         headers.remove(name);
     }
+}
+
+/// hyper undoes only `chunked`, so a body under any other transfer coding would be passed off as plain.
+pub(super) fn has_foreign_coding(headers: &HeaderMap) -> bool {
+    tokens(headers, &header::TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked"))
 }
 
 /// The protocol that the client asks to switch to, unless it is a form of HTTP: requests inside such a tunnel would
@@ -117,14 +126,13 @@ fn join_lines(headers: &mut HeaderMap, name: &HeaderName, separator: &[u8], last
 /// Tells the upstream who called. What a peer says of earlier hops is kept only if it is a trusted proxy.
 pub(super) fn set_forwarded(headers: &mut HeaderMap, peer: Option<IpAddr>, secure: bool, client: &ClientConfig) {
     if !peer.is_some_and(|peer| client.trusted_proxies.contains(peer)) {
-        for name in
-            [&X_FORWARDED_FOR, &X_FORWARDED_HOST, &X_FORWARDED_PROTO, &header::FORWARDED, &client.address_header]
-        {
-            headers.remove(name);
-        }
+        let names =
+            [&X_FORWARDED_FOR, &X_FORWARDED_HOST, &X_FORWARDED_PROTO, &header::FORWARDED, &client.address_header];
+        remove_in_any_spelling(headers, &names);
     }
     if let Some(peer) = peer {
-        let address = compact_str::format_compact!("{peer}");
+        let mut address = CompactString::default();
+        push_address(&mut address, peer);
         match (headers.entry(&X_FORWARDED_FOR), HeaderValue::from_str(&address)) {
             (Entry::Vacant(entry), Ok(address)) => drop(entry.insert(address)),
             _ => join_lines(headers, &X_FORWARDED_FOR, b", ", Some(address.as_bytes())),

@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, timeout},
 };
 
-use super::{BUFFER_SIZE, MAX_HEADER_LINES, body::Outbound, connect::Stream};
+use super::{BUFFER_SIZE, MAX_HEADER_LINES, connect::Stream, outbound::Outbound};
 
 const MAX_IDLE: usize = 1024;
 /// How long an upload may go on after its response has ended.

@@ -1,13 +1,22 @@
 //! The HTTP/2 connections to one upstream, each shared by many requests.
 
-use std::sync::Arc;
+use std::{
+    error::Error,
+    future::poll_fn,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
+use h2::Reason;
 use hyper::client::conn::http2::{Builder, SendRequest};
 use hyper_util::rt::TokioExecutor;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{BUFFER_SIZE, body::Outbound, connect::Stream};
+use super::{BUFFER_SIZE, connect::Stream, outbound::Outbound};
 
 /// Past this many streams another connection is opened, so that long calls cannot make short ones wait.
 const MAX_STREAMS: u32 = 100;
@@ -30,15 +39,24 @@ impl Pool {
     }
 
     pub(super) async fn handshake(&self, stream: Stream, expires: Instant) -> hyper::Result<Connection> {
-        let (sender, connection) = Builder::new(TokioExecutor::new())
+        let (sender, mut driver) = Builder::new(TokioExecutor::new())
             .initial_stream_window_size(BUFFER_SIZE)
             // Room for every stream's window, or one client that stops reading would stall the others.
             .initial_connection_window_size(BUFFER_SIZE * MAX_STREAMS)
             .max_header_list_size(BUFFER_SIZE)
             .handshake(stream)
             .await?;
-        tokio::spawn(connection);
-        let connection = Connection { sender, expires, users: Arc::new(()) };
+        let most_streams = Arc::new(AtomicUsize::new(MAX_STREAMS as usize));
+        let allowed = Arc::downgrade(&most_streams);
+        // hyper polls this for each request, so it follows the upstream's setting closely enough.
+        tokio::spawn(poll_fn(move |cx| {
+            let ended = Pin::new(&mut driver).poll(cx);
+            if let Some(allowed) = allowed.upgrade().filter(|_| ended.is_pending()) {
+                allowed.fetch_min(driver.current_max_send_streams().max(1), Relaxed);
+            }
+            ended
+        }));
+        let connection = Connection { sender, expires, most_streams };
         self.sweep(Instant::now());
         self.open.lock().push(connection.clone());
         Ok(connection)
@@ -49,8 +67,8 @@ impl Pool {
 pub(super) struct Connection {
     pub(super) sender: SendRequest<Outbound>,
     expires: Instant,
-    /// One reference for the pool, and one for each stream.
-    users: Arc<()>,
+    /// 0 once the upstream is closing it. It has one reference for the pool, and one for each stream.
+    most_streams: Arc<AtomicUsize>,
 }
 
 impl Connection {
@@ -59,6 +77,18 @@ impl Connection {
     }
 
     fn has_room(&self) -> bool {
-        Arc::strong_count(&self.users) <= MAX_STREAMS as usize
+        Arc::strong_count(&self.most_streams) <= self.most_streams.load(Relaxed)
+    }
+
+    /// A refused stream, and one past the last that a GOAWAY names, were not processed (RFC 9113, 8.7).
+    pub(super) fn turned_away(&self, error: &hyper::Error) -> bool {
+        let said = error.source().and_then(|cause| cause.downcast_ref::<h2::Error>()).filter(|cause| cause.is_remote());
+        match said.map(|said| (said.is_go_away(), said.reason())) {
+            Some((true, Some(Reason::NO_ERROR))) => {
+                self.most_streams.store(0, Relaxed);
+                true
+            }
+            said => said == Some((false, Some(Reason::REFUSED_STREAM))),
+        }
     }
 }

@@ -1,6 +1,5 @@
 //! A streaming reverse proxy, as a tower service.
 
-mod body;
 mod connect;
 mod endpoint;
 mod error;
@@ -8,15 +7,20 @@ mod exchange;
 mod headers;
 mod http1;
 mod http2;
+mod inbound;
+mod outbound;
 mod routes;
 mod service;
+mod spare;
+mod tcp;
 mod tunnel;
 
 pub(crate) use routes::Routes;
 pub(crate) use service::Proxy;
+pub(crate) use tcp::poll_write_slices;
 pub(crate) use tunnel::Hangup;
 
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
+use crate::layer::BoxError;
 
 /// The most header lines in an HTTP/1 message, from either side. hyper's own 100 is within reach of honest traffic,
 /// but it allocates room for this many on every parse. At 256 that room is the size of a connection's buffers, which

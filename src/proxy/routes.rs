@@ -20,7 +20,8 @@ use crate::{
 
 pub(crate) struct Routes {
     routes: Vec<(Route, Rotation)>,
-    fallback: Option<Rotation>,
+    /// Perhaps empty.
+    fallback: Rotation,
     endpoints: HashMap<Upstream, Arc<Endpoint>>,
     pub(super) proxy: ProxyConfig,
     pub(super) client: ClientConfig,
@@ -41,24 +42,29 @@ impl Routes {
         };
         Ok(Self {
             routes: config.routes.iter().map(|route| (route.clone(), rotation(&route.upstream))).collect(),
-            fallback: (!config.upstream.is_empty()).then(|| rotation(&config.upstream)),
+            fallback: rotation(&config.upstream),
             endpoints,
             proxy: config.proxy.clone(),
             client: config.client.clone(),
         })
     }
 
-    pub(super) fn find(&self, head: &Parts) -> Option<&Rotation> {
+    /// The number of the first route that matches.
+    pub(super) fn find(&self, head: &Parts) -> Option<usize> {
         if self.routes.is_empty() {
-            return self.fallback.as_ref();
+            return None;
         }
         let request = RequestView::new(&head.method, &head.uri, &head.headers, BodyView::Unread);
         let host = request.host().unwrap_or_default();
-        let found = self.routes.iter().find(|(route, _)| {
+        self.routes.iter().position(|(route, _)| {
             (route.hosts.is_empty() || route.hosts.iter().any(|pattern| pattern.matches(&host)))
                 && (route.paths.is_empty() || route.paths.iter().any(|pattern| pattern.matches(&request.path)))
-        });
-        found.map(|(_, rotation)| rotation).or(self.fallback.as_ref())
+        })
+    }
+
+    /// The upstreams to try, of a route or else of the top `upstream`.
+    pub(super) fn order(&self, route: Option<usize>, now: Instant) -> SmallVec<[&Endpoint; 4]> {
+        route.map_or(&self.fallback, |number| &self.routes[number].1).order(now)
     }
 
     pub(super) fn sweep(&self, now: Instant) {
@@ -67,14 +73,14 @@ impl Routes {
 }
 
 /// Upstreams that take turns.
-pub(super) struct Rotation {
+struct Rotation {
     endpoints: Vec<Arc<Endpoint>>,
     turn: AtomicUsize,
 }
 
 impl Rotation {
     /// The order in which one request tries them. Those that failed lately come last, and their turns are shared out.
-    pub(super) fn order(&self, now: Instant) -> SmallVec<[&Endpoint; 4]> {
+    fn order(&self, now: Instant) -> SmallVec<[&Endpoint; 4]> {
         let endpoints = self.endpoints.iter().map(Arc::as_ref);
         if self.endpoints.len() == 1 {
             return endpoints.collect();

@@ -14,15 +14,18 @@ use futures_util::future::BoxFuture;
 use http::{Request, Response, StatusCode, Version, header, request::Parts};
 use http_body::Body;
 use http_body_util::{Either, Full};
+use hyper::body::Incoming;
 use tokio::time::Instant;
 use tower_service::Service;
 
 use super::{
     BoxError, Routes,
-    body::{Inbound, Outbound, ProxyBody},
+    endpoint::Connection,
     error::ProxyError,
     exchange::Exchange,
     headers::{self, Addressing},
+    inbound::{Inbound, ProxyBody},
+    outbound::Outbound,
     tunnel,
 };
 use crate::{limiter::Flight, request::Secure, response::is_grpc, telemetry::Metrics};
@@ -77,69 +80,69 @@ where
         if let Some(flight) = &flight {
             flight.set_sent(false);
         }
-        let (shared, body, grpc) = (self.0.clone(), Outbound::new(body), is_grpc(&head.headers));
+        let (routes, body, grpc) = (self.0.routes.load_full(), Outbound::new(body), is_grpc(&head.headers));
+        let route = routes.find(&head);
+        let (addressing, client_upgrade) = prepare(&mut head, &body, &routes);
+        let (shared, mut exchange) = (self.0.clone(), Exchange::new(head, body, addressing, grpc, flight));
         Box::pin(async move {
-            Ok(shared.forward(head, body, grpc, flight).await.unwrap_or_else(|error| {
-                if error.status().is_server_error() {
-                    shared.metrics.upstream_responses(error.status()).inc();
-                }
-                error.to_problem().into_response(grpc).map(|body| Either::Right(Full::new(body)))
+            let started = Instant::now();
+            let answered = match routes.order(route, started) {
+                ref none if none.is_empty() => Err(ProxyError::NoRoute),
+                ref endpoints => exchange.run(endpoints, routes.proxy.response_timeout, started).await,
+            };
+            let relayed = answered
+                .and_then(|(response, connection)| relay(response, connection, client_upgrade, exchange.flight.take()));
+            shared.measure(&relayed, started);
+            Ok(relayed.unwrap_or_else(|error| {
+                error.to_problem().into_response(exchange.grpc).map(|body| Either::Right(Full::new(body)))
             }))
         })
     }
 }
 
 impl Shared {
-    async fn forward(
-        &self,
-        mut head: Parts,
-        body: Outbound,
-        grpc: bool,
-        flight: Option<Flight>,
-    ) -> Result<Response<ProxyBody>, ProxyError> {
-        let routes = self.routes.load_full();
-        let rotation = routes.find(&head).ok_or(ProxyError::NoRoute)?;
-        let (addressing, client_upgrade) = prepare(&mut head, &body, &routes);
-
-        let started = Instant::now();
-        let exchange = Exchange {
-            endpoints: &rotation.order(started),
-            addressing,
-            grpc,
-            flight: flight.as_ref(),
-            response_timeout: routes.proxy.response_timeout,
-        };
-        let (mut response, connection) = exchange.run(head, body, started).await?;
-        let status = response.status();
-        let switched = match (status, client_upgrade, response.headers()) {
-            (StatusCode::SWITCHING_PROTOCOLS, Some(client), headers) => {
-                Some((client, headers.get(header::UPGRADE).cloned()))
+    fn measure(&self, relayed: &Result<Response<ProxyBody>, ProxyError>, started: Instant) {
+        match relayed {
+            Ok(response) => {
+                self.metrics.upstream_responses(response.status()).inc();
+                self.metrics.upstream_duration.observe(started.elapsed().as_secs_f64());
             }
-            (StatusCode::SWITCHING_PROTOCOLS, None, _) => {
-                return Err(ProxyError::Broken("it switched protocols unasked".into()));
-            }
-            _ => None,
-        };
-        self.metrics.upstream_responses(status).inc();
-        self.metrics.upstream_duration.observe(started.elapsed().as_secs_f64());
-
-        headers::strip_hop_by_hop(response.headers_mut());
-        // Or an HTTP/1.0 upstream would cost the client its keep-alive.
-        *response.version_mut() = Version::HTTP_11;
-        let Some((client, protocol)) = switched else {
-            return Ok(response.map(|body| Either::Left(Inbound::new(body, connection))));
-        };
-        if let Some(protocol) = protocol {
-            headers::set_upgrade(response.headers_mut(), protocol);
+            Err(error) if error.status().is_server_error() => self.metrics.upstream_responses(error.status()).inc(),
+            Err(_) => {}
         }
-        let upstream = hyper::upgrade::on(&mut response);
-        tokio::spawn(async move {
-            tunnel::run(client, upstream).await;
-            // The request's leases last as long as its tunnel.
-            drop((flight, connection));
-        });
-        Ok(response.map(|_| Either::Right(Full::default())))
     }
+}
+
+/// Makes an upstream's response the client's, and opens the tunnel if protocols have switched.
+fn relay(
+    mut response: Response<Incoming>,
+    connection: Connection,
+    client_upgrade: Option<tunnel::Client>,
+    flight: Option<Flight>,
+) -> Result<Response<ProxyBody>, ProxyError> {
+    let has_switched = response.status() == StatusCode::SWITCHING_PROTOCOLS;
+    let protocol = has_switched.then(|| response.headers().get(header::UPGRADE).cloned()).flatten();
+    if headers::has_foreign_coding(response.headers()) {
+        return Err(ProxyError::Broken("its transfer coding is not chunked".into()));
+    }
+    headers::strip_hop_by_hop(response.headers_mut());
+    // Or an HTTP/1.0 upstream would cost the client its keep-alive.
+    *response.version_mut() = Version::HTTP_11;
+    if !has_switched {
+        return Ok(response.map(|body| Either::Left(Inbound::new(body, connection))));
+    }
+    let client = client_upgrade.ok_or_else(|| ProxyError::Broken("it switched protocols unasked".into()))?;
+    if let Some(protocol) = protocol {
+        headers::set_upgrade(response.headers_mut(), protocol);
+    }
+
+    let upstream = hyper::upgrade::on(&mut response);
+    tokio::spawn(async move {
+        tunnel::run(client, upstream).await;
+        // The request's leases last as long as its tunnel.
+        drop((flight, connection));
+    });
+    Ok(response.map(|_| Either::Right(Full::default())))
 }
 
 /// Rewrites the head as far as can be done before an upstream is chosen.

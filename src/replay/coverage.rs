@@ -71,7 +71,23 @@ impl Logs<'_> {
         if needs_users && !self.name_users() {
             caveats.push("The log names no users, so every caller is anonymous.".into());
         }
+        let identity = &self.config.identity;
+        let of_users = identity.api_key.iter().chain(&identity.user).chain([&Source::User]).filter(|_| needs_users);
+        caveats.extend(policy.key.sources.iter().chain(of_users).find_map(|source| self.scarcity_of(source)));
         Fit::Replayed(caveats)
+    }
+
+    /// One stray line, or one log among several, must not pass for a record of every caller.
+    fn scarcity_of(&self, source: &Source) -> Option<String> {
+        let field = match source {
+            Source::User if !self.carried.contains(Field::Tier) => Field::User,
+            Source::Host => Field::Host,
+            _ => self.wanted.find(Wanted::header_of(source)?.as_str())?,
+        };
+        let (some, all) = (self.carried.lines_with(field), self.carried.lines_with(Field::Method));
+        (1..all)
+            .contains(&some)
+            .then(|| format!("Only {some} of the first {all} lines record `{source}`. The rest count as lacking it."))
     }
 
     fn lacking_for(&self, conditions: &[Condition]) -> Option<Source> {
@@ -89,6 +105,7 @@ impl Logs<'_> {
         }
         match source {
             Source::Jwt(_) | Source::Json(_) | Source::Form(_) => false,
+            Source::Query(name) => !self.carried.is_redacted(name),
             Source::Host => self.carried.contains(Field::Host),
             // With no way to tell users apart, the gateway too takes everyone for anonymous.
             Source::User => self.name_users() || (identity.user.is_none() && identity.api_key.is_empty()),

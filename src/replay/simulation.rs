@@ -16,6 +16,7 @@ use crate::{
     algorithm::{MINUTE, Millis},
     config::Policy,
     limiter::{Account, Case, Course, Engine, Inquiry, Ruling, Snapshot, Turned},
+    overload::TICKETS_PATH,
     policy::Scope,
     request::{BodyView, RequestView},
     store::Operation,
@@ -115,6 +116,9 @@ impl<'w> Simulation<'w> {
         let screened = engine.screen(&snapshot.config, &caller, || self.now);
         if matches!(screened, Err(Turned::Denied)) {
             return Err(Fate::Denied);
+        }
+        if uri.path().starts_with(TICKETS_PATH) {
+            return Err(if screened.is_ok() { Fate::Allowed } else { Fate::Banned });
         }
         let opened = engine.open(snapshot, &inquiry, &caller);
         let visit = opened.map(|case| Visit { case, arrived: self.now, status: entry.head.status, client_name });

@@ -1,8 +1,8 @@
 //! Serves one client connection, in any version of HTTP, until it ends, goes idle or is drained.
 
 use std::{
+    cell::RefCell,
     convert::Infallible,
-    future::poll_fn,
     net::SocketAddr,
     pin::pin,
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -10,6 +10,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, TryFutureExt, future::lazy, stream::FuturesUnordered};
 use http::{HeaderValue, Request, Response, Version, header};
 use http_body::Body;
 use http_body_util::{Either, Full};
@@ -18,7 +19,6 @@ use hyper_util::{
     rt::{TokioExecutor, TokioIo},
     server::conn::auto,
 };
-use prometheus::IntCounter;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -36,9 +36,11 @@ use super::{
     socket::Socket,
 };
 use crate::{
+    Limiter,
     proxy::{BUFFER_SIZE, MAX_HEADER_LINES},
     request::Secure,
-    response::is_grpc,
+    response::{Cors, Problem, is_grpc},
+    telemetry::RequestOutcome,
 };
 
 /// How long an idle connection gets to take its leave: an HTTP/2 GOAWAY, or a TLS close_notify.
@@ -46,6 +48,8 @@ const FAREWELL: Duration = Duration::from_millis(250);
 const MAX_STREAMS: u32 = 256;
 
 /// What a listener serves. Requests carry their peer as a `SocketAddr` extension, and [`Secure`] under TLS.
+///
+/// It must always be ready: hyper has no way to wait for a service, so `poll_ready` is not called.
 pub(crate) trait App:
     Service<Request<ClientBody>, Response = Response<Self::Body>, Error = Infallible, Future: Send> + Clone + Send + 'static
 {
@@ -80,8 +84,8 @@ pub(super) struct Connection {
     pub(super) tls: Option<TlsAcceptor>,
     pub(super) idle_timeout: Duration,
     pub(super) phase: watch::Receiver<Phase>,
-    /// Counts the requests that are refused before they reach the app.
-    pub(super) invalid: Option<IntCounter>,
+    /// For the requests that are refused before they reach the app. The admin listener has none.
+    pub(super) limiter: Option<Limiter>,
 }
 
 impl Connection {
@@ -124,33 +128,39 @@ impl Connection {
             peer: self.peer,
             secure: self.tls.is_some(),
             idle_timeout: self.idle_timeout,
-            invalid: self.invalid.clone(),
+            limiter: self.limiter.clone(),
             activity: activity.clone(),
         };
-        let service = service_fn(move |request| client.answer(request, app.clone()));
+        let app = RefCell::new(app);
+        let service = service_fn(move |request| client.answer(request, &mut *app.borrow_mut()));
         let mut connection = pin!(self.http.serve_connection_with_upgrades(TokioIo::new(io), service));
-        let mut idle = pin!(activity.idle_for(self.idle_timeout));
-        let mut stop_at = Phase::Draining;
-        loop {
-            tokio::select! {
+        for stop_at in [Phase::Draining, Phase::Closed] {
+            let (phase, idle_timeout) = (&mut self.phase, self.idle_timeout);
+            // In a set, so that it is polled when it is woken and not whenever the connection is.
+            let mut watch = FuturesUnordered::from_iter([async {
+                tokio::select! {
+                    () = activity.idle_for(idle_timeout) => None,
+                    () = reached(phase, stop_at) => Some(stop_at),
+                }
+            }]);
+            let reached = tokio::select! {
                 biased;
-                ended = connection.as_mut() => {
-                    if let Err(error) = ended {
-                        tracing::debug!(peer = %self.peer, %error, "a connection failed");
-                    }
-                    return;
-                }
-                () = idle.as_mut() => break,
-                () = reached(&mut self.phase, stop_at) => {
-                    if std::mem::replace(&mut stop_at, Phase::Closed) == Phase::Closed {
-                        return;
-                    }
-                    connection.as_mut().graceful_shutdown();
-                }
+                ended = connection.as_mut() => return ended.unwrap_or_else(|error| report(&error, self.peer, self.limiter.as_ref())),
+                reached = watch.next() => reached.flatten(),
+            };
+            connection.as_mut().graceful_shutdown();
+            if reached.is_none() {
+                let _ = tokio::time::timeout(FAREWELL, connection).await;
+                return;
             }
         }
-        connection.as_mut().graceful_shutdown();
-        let _ = tokio::time::timeout(FAREWELL, connection).await;
+    }
+}
+
+fn report(error: &BoxError, peer: SocketAddr, limiter: Option<&Limiter>) {
+    tracing::debug!(%peer, %error, "a connection failed");
+    if let Some(limiter) = limiter.filter(|_| error.downcast_ref().is_some_and(hyper::Error::is_parse)) {
+        limiter.telemetry().requests(RequestOutcome::Invalid).inc();
     }
 }
 
@@ -163,7 +173,7 @@ struct Client {
     peer: SocketAddr,
     secure: bool,
     idle_timeout: Duration,
-    invalid: Option<IntCounter>,
+    limiter: Option<Limiter>,
     activity: Arc<Activity>,
 }
 
@@ -173,40 +183,46 @@ impl Client {
     fn answer<A: App>(
         &self,
         request: Request<Incoming>,
-        mut app: A,
+        app: &mut A,
     ) -> impl Future<Output = Result<Answer<A::Body>, Infallible>> + use<A> {
         let mut work = Work::begin(self.activity.clone());
         let version = request.version();
         let mut request = request.map(|body| ClientBody::new(body, &self.activity, self.idle_timeout));
-        let refusal = self.admit(&mut request).err();
         let pause_switch = if version == Version::HTTP_2 { request.body_mut().pause_switch() } else { None };
-        async move {
-            let response = match refusal {
-                Some(refusal) => refusal.map(|body| Either::Right(Full::new(body))),
-                None => {
-                    poll_fn(|cx| app.poll_ready(cx)).await?;
-                    app.call(request).await?.map(Either::Left)
-                }
-            };
+        let response = match head::check(&request) {
+            Ok(()) => {
+                self.annotate(&mut request);
+                app.call(request).map_ok(|response| response.map(Either::Left)).left_future()
+            }
+            Err(problem) => {
+                let refusal = Box::new(self.refuse(&request, problem));
+                lazy(|_| Ok(refusal.map(|body| Either::Right(Full::new(body))))).right_future()
+            }
+        };
+        response.map_ok(move |response| {
             // From here it is a two-way stream, as in gRPC, on which a client may have nothing to say for hours.
             if let Some(switch) = pause_switch {
                 switch.store(true, Relaxed);
             }
             work.set_working(false);
-            Ok(response.map(|body| WatchedBody { body, work, http10: version == Version::HTTP_10 }))
-        }
+            response.map(|body| WatchedBody { body, work, http10: version == Version::HTTP_10 })
+        })
     }
 
-    fn admit(&self, request: &mut Request<ClientBody>) -> Result<(), Box<Response<Bytes>>> {
-        if let Err(problem) = head::check(request) {
-            self.invalid.iter().for_each(IntCounter::inc);
-            let mut refusal = problem.into_response(is_grpc(request.headers()));
-            if request.version() < Version::HTTP_2 {
-                // Whatever follows such a request cannot be trusted to start where it seems to.
-                refusal.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-            }
-            return Err(Box::new(refusal));
+    fn refuse(&self, request: &Request<ClientBody>, problem: Problem) -> Response<Bytes> {
+        let mut refusal = problem.into_response(is_grpc(request.headers()));
+        if let Some(limiter) = &self.limiter {
+            limiter.telemetry().requests(RequestOutcome::Invalid).inc();
+            Cors::of(&limiter.config(), request.headers()).allow(refusal.headers_mut());
         }
+        if request.version() < Version::HTTP_2 {
+            // Whatever follows such a request cannot be trusted to start where it seems to.
+            refusal.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        refusal
+    }
+
+    fn annotate(&self, request: &mut Request<ClientBody>) {
         request.extensions_mut().insert(self.peer);
         if self.secure {
             request.extensions_mut().insert(Secure);
@@ -214,6 +230,5 @@ impl Client {
         if request.headers().contains_key(header::UPGRADE) {
             request.extensions_mut().insert(self.activity.hangup.clone());
         }
-        Ok(())
     }
 }

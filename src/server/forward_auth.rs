@@ -10,17 +10,15 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, header, request::Parts};
 use http_body_util::{Either, Empty, Full};
-use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use percent_encoding::percent_encode;
 use tower_service::Service;
 
 use super::head;
 use crate::{
     Config,
+    request::NOT_IN_URI,
     response::{Problem, is_grpc},
 };
-
-/// Bytes that other proxies let through in a URI, and `http::Uri` does not.
-const NOT_IN_URI: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
 
 /// A warning that names the policies which forward auth cannot apply, if there are any.
 pub(super) fn skipped_policies(config: &Config) -> Option<String> {
@@ -90,6 +88,9 @@ fn restore_original(head: &mut Parts) -> Result<(), Problem> {
         head.uri = path.clone().into();
     }
     if let Some(host) = only(&head.headers, "X-Forwarded-Host")?.cloned() {
+        if !head::is_authority(host.as_bytes()) {
+            return Err(invalid("X-Forwarded-Host"));
+        }
         head.headers.insert(header::HOST, host);
     }
     // A gRPC refusal has status 200, which the caller would take for a yes.

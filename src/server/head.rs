@@ -47,7 +47,7 @@ pub(super) fn check_uri_length(length: usize) -> Result<(), Problem> {
 }
 
 /// A name or an address, then perhaps a port (RFC 3986, 3.2), so that policies and the upstream read the same host.
-fn is_authority(value: &[u8]) -> bool {
+pub(super) fn is_authority(value: &[u8]) -> bool {
     let (host, port) = match value.iter().rposition(|&byte| byte == b':' || byte == b']') {
         Some(colon) if value[colon] == b':' => (&value[..colon], &value[colon + 1..]),
         _ => (value, &[][..]),

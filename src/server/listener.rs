@@ -3,7 +3,6 @@
 use std::{convert::Infallible, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use arc_swap::ArcSwap;
-use prometheus::IntCounter;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     net::{TcpListener, TcpSocket},
@@ -12,7 +11,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::connection::{App, Connection, http_builder};
-use crate::telemetry::Throttle;
+use crate::{Limiter, telemetry::Throttle};
 
 /// The kernel lowers this to its own most.
 const BACKLOG: u32 = 65_535;
@@ -66,8 +65,8 @@ impl Listener {
         self.socket.local_addr()
     }
 
-    /// Accepts until it is dropped, which leaves the connections running. `invalid` counts requests with bad heads.
-    pub(super) async fn serve(&self, app: impl App, invalid: Option<IntCounter>) -> Infallible {
+    /// Accepts until it is dropped, which leaves the connections running.
+    pub(super) async fn serve(&self, app: impl App, limiter: Option<&Limiter>) -> Infallible {
         static LOG: Throttle = Throttle::new(1, 10);
         let http = Arc::new(http_builder());
         loop {
@@ -91,7 +90,7 @@ impl Listener {
                 tls: settings.tls.clone().filter(|_| self.role == Role::Proxy),
                 idle_timeout: settings.idle_timeout,
                 phase: self.connections.phase.subscribe(),
-                invalid: invalid.clone(),
+                limiter: limiter.cloned(),
             };
             let (slot, app) = (Slot::take(&self.connections.open), app.clone());
             tokio::spawn(async move {

@@ -19,4 +19,4 @@ pub(crate) use logging::flush_log;
 pub(crate) use run::{ServeError, Server};
 pub(crate) use source::ConfigSource;
 
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
+use crate::layer::BoxError;

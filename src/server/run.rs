@@ -20,7 +20,7 @@ use super::{
     logging,
     source::{Loaded, Watched},
 };
-use crate::{ConfigError, Limiter, RateLimitLayer, proxy::Proxy, telemetry::RequestOutcome};
+use crate::{ConfigError, Limiter, RateLimitLayer, proxy::Proxy};
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ServeError {
@@ -138,7 +138,7 @@ impl Server {
 
 async fn serve(listener: Option<&Listener>, app: impl App, gateway: &Gateway) -> Infallible {
     let Some(listener) = listener else { return pending().await };
-    listener.serve(app, Some(gateway.limiter().telemetry().requests(RequestOutcome::Invalid).clone())).await
+    listener.serve(app, Some(gateway.limiter())).await
 }
 
 async fn reload_on(mut signal: Signal, gateway: &Gateway) -> Infallible {

@@ -17,9 +17,13 @@ use tokio::{
 };
 
 use super::activity::Activity;
+use crate::proxy::poll_write_slices;
 
 /// How long a client may go on sending after its last response.
 const LINGER: Duration = Duration::from_secs(3);
+
+/// Answering an HTTP/2 PING is no progress, or a client that has stopped reading could hold its leases for ever.
+const LONGEST_ACKNOWLEDGEMENT: usize = 64;
 
 pub(super) struct Socket {
     stream: TcpStream,
@@ -40,7 +44,9 @@ impl Socket {
     }
 
     fn wrote(&self, written: io::Result<usize>) -> Poll<io::Result<usize>> {
-        self.activity.progress();
+        if self.is_tunnel() || written.as_ref().is_ok_and(|&length| length > LONGEST_ACKNOWLEDGEMENT) {
+            self.activity.progress();
+        }
         Poll::Ready(written)
     }
 
@@ -81,7 +87,7 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = ready!(Pin::new(&mut self.stream).poll_write_vectored(cx, slices));
+        let written = ready!(poll_write_slices(&mut self.stream, cx, slices));
         self.wrote(written)
     }
 

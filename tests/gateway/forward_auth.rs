@@ -57,6 +57,7 @@ async fn a_question_that_makes_no_sense_is_refused() {
     let twice = ask(&port, "/", "/login").header("x-forwarded-uri", "/items").await;
     assert!(twice.status == 400 && twice.text().contains("X-Forwarded-Uri"), "{twice:?}");
     assert_eq!(ask(&port, "/", "login").await.status, 400);
+    assert_eq!(Call::new(port.address(), "GET", "/").header("x-forwarded-host", "a, b").await.status, 400);
     assert_eq!(ask(&port, "/", &"/a".repeat(9000)).await.status, 414);
     assert_eq!(Call::new(port.address(), "GET", "/").header("x-forwarded-method", "PO ST").await.status, 400);
 }

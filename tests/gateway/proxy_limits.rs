@@ -25,7 +25,8 @@ async fn an_oversized_head_is_refused_with_the_limit_named() {
     let endless = format!("GET / HTTP/1.1\nHost: x\ncookie: {}", "a".repeat(1 << 20));
     assert!(Wire::open(gateway.port.address(), &endless).await.read_head().await.starts_with("HTTP/1.1 431"));
     assert!(upstream.seen().is_empty());
-    assert_eq!(gateway.metric("weirgate_requests_total", &[("outcome", "invalid")]).await, 2.0);
+    let invalid = async || gateway.metric("weirgate_requests_total", &[("outcome", "invalid")]).await;
+    eventually("all three are counted", async || invalid().await == 3.0).await;
 
     let just_inside = gateway.get(&format!("/{}", "a".repeat(16 * 1024 - 1)));
     let just_inside = (0..199).fold(just_inside, |call, n| call.header(&format!("x-{n}"), "a".repeat(310)));

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use http::Version;
-use tokio::io::AsyncReadExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::{
     harness::{Gateway, Port, RawUpstream, Upstream, Wire, eventually, patiently},
@@ -208,4 +208,66 @@ async fn a_client_that_leaves_frees_the_upstream() {
         drop(client);
         assert_eq!(server.read_to_end().await.unwrap(), "");
     }
+}
+
+#[tokio::test]
+async fn a_transfer_coding_that_would_be_lost_is_502() {
+    let (gateway, upstream) = before_raw("").await;
+    let mut client = Wire::open(gateway.port.address(), GET).await;
+    let mut server = upstream.accept().await;
+    server.read_head().await;
+    server.send("HTTP/1.1 200 OK\nTransfer-Encoding: gzip, chunked\n\n0\n\n").await;
+    assert!(client.read_head().await.starts_with("HTTP/1.1 502"));
+}
+
+#[tokio::test]
+async fn an_early_answer_to_an_upload_arrives_though_the_upstream_closes() {
+    let (gateway, upstream) = before_raw("").await;
+    for _ in 0..20 {
+        let upload = "PUT / HTTP/1.1\nHost: x\nContent-Length: 1073741824\n\n";
+        let mut client = Wire::open(gateway.port.address(), upload).await;
+        let (mut reader, mut writer) = client.stream.split();
+        let (mut status, mut endless) = ([0; 12], tokio::io::repeat(0));
+        let refuse = async {
+            let mut server = upstream.accept().await;
+            server.stream.read_exact(&mut [0; 4096]).await.unwrap();
+            server.send("HTTP/1.1 413 Content Too Large\nContent-Length: 0\n\n").await;
+            drop(server);
+            patiently("the answer", reader.read_exact(&mut status)).await.unwrap()
+        };
+        tokio::select! {
+            biased;
+            _ = refuse => {}
+            sent = tokio::io::copy(&mut endless, &mut writer) => panic!("cut off without an answer: {sent:?}"),
+        }
+        assert_eq!(&status, b"HTTP/1.1 413");
+    }
+}
+
+#[tokio::test]
+async fn a_post_that_an_http2_upstream_turns_away_is_sent_again_whole() {
+    let port = Port::claim();
+    let listener = tokio::net::TcpListener::bind(port.address()).await.unwrap();
+    let gateway = Gateway::prepare().start(&format!("upstream = 'h2c://{port}'\n{AMPLE}")).await;
+    let reply = tokio::spawn(gateway.post("/").body("order").into_future());
+
+    // Empty SETTINGS, then a GOAWAY that names no stream as processed.
+    let (mut closing, _) = listener.accept().await.unwrap();
+    closing.write_all(b"\0\0\0\x04\0\0\0\0\0").await.unwrap();
+    let mut received = Vec::new();
+    while !received.windows(5).any(|bytes| bytes == b"order") {
+        patiently("the request", closing.read_buf(&mut received)).await.unwrap();
+    }
+    closing.write_all(b"\0\0\x08\x07\0\0\0\0\0\0\0\0\0\0\0\0\0").await.unwrap();
+
+    let (fresh, _) = patiently("another connection", listener.accept()).await.unwrap();
+    let mut server = h2::server::handshake(fresh).await.unwrap();
+    let (_, mut refused) = server.accept().await.unwrap().unwrap();
+    refused.send_reset(h2::Reason::REFUSED_STREAM);
+    let (mut request, mut respond) = patiently("a third attempt", server.accept()).await.unwrap().unwrap();
+    tokio::spawn(async move { server.accept().await });
+    assert_eq!(request.body_mut().data().await.unwrap().unwrap(), "order");
+    respond.send_response(http::Response::new(()), true).unwrap();
+    let reply = reply.await.unwrap();
+    assert_eq!((reply.status, reply.remaining()), (200, 999_999));
 }

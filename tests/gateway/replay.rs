@@ -186,3 +186,31 @@ async fn a_key_stays_text_on_the_terminal_and_on_the_page() {
     assert!(!desk.run("replay", &["--html", "log", "log"]).await.status.success());
     assert_eq!(fs::read_to_string(desk.0.path().join("log")).unwrap(), log);
 }
+
+#[tokio::test]
+async fn what_the_gateway_s_own_log_hides_is_not_replayed_and_polls_are_not_charged() {
+    let own = |request: &str| line("192.0.2.1", 0, request, 200).replace('\n', " outcome=allowed\n");
+    let log = own("GET /?api_key=REDACTED") + &own("GET /.weirgate/tickets/REDACTED").repeat(3);
+    for source in ["query:api_key", "header:referer"] {
+        let report = replay(&policy(&format!("rate = '1/h'\nkey = '{source}'")), &log).await;
+        assert_eq!(report["policies"]["p"]["not_replayed"], format!("the log does not record `{source}`"));
+    }
+    assert_has(&replay(&policy("rate = '1/h'"), &log).await, json!({"requests": 4, "refused": 0}));
+}
+
+#[tokio::test]
+async fn a_user_on_few_lines_gets_a_caveat() {
+    let log = visits("192.0.2.1", 0..3) + &visits("192.0.2.2", [3]).replace("- - [", "- alice [");
+    let report = replay(&policy("rate = '1/h'\nkey = 'user'"), log).await;
+    assert!(report["policies"]["p"]["caveats"][0].as_str().unwrap().starts_with("Only 1 of the first 4 lines"));
+}
+
+#[tokio::test]
+async fn a_gzipped_log_that_is_cut_short_is_read_up_to_there() {
+    let mut packer = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::none());
+    std::io::Write::write_all(&mut packer, visits("192.0.2.1", 0..5000).as_bytes()).unwrap();
+    let whole = packer.finish().unwrap();
+    let report = replay(&policy("rate = '1/s'"), &whole[..whole.len() / 2]).await;
+    assert!(report["requests"].as_u64().unwrap() > 1500, "{report}");
+    assert_eq!(report["first_skipped"][0]["reason"], "the compressed file is cut short here");
+}

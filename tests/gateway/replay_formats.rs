@@ -109,7 +109,7 @@ async fn a_file_that_cannot_be_read_is_an_error_that_names_it() {
         .file("notes", "one\ntwo\n")
         .file("empty", "")
         .file("returns", good.replace('\n', "\r"))
-        .file("cut.gz", &gzip(&good)[..200])
+        .file("cut.gz", &gzip(&good)[..20])
         .file("log.zst", b"\x28\xb5\x2f\xfd");
     let cases: [(&[&str], &str); 6] = [
         (&["returns"], "carriage return"),

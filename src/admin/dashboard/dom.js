@@ -2,9 +2,14 @@
 
 export const $ = (selector) => document.querySelector(selector);
 
+// Controls, and the characters that reorder or hide the text round them.
+const UNPRINTABLE = /[\p{Cc}\u061c\u200b-\u200f\u2028-\u202e\u2060-\u2069]/gu;
+const spell = (letter) => (letter === "\n" ? letter : `\\u{${letter.codePointAt(0).toString(16)}}`);
+const printable = (child) => (typeof child === "string" ? child.replace(UNPRINTABLE, spell) : child);
+
 function fill(node, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
-  node.append(...children.flat().filter((child) => child !== false && child != null));
+  node.append(...children.flat().filter((child) => child !== false && child != null).map(printable));
   return node;
 }
 

@@ -2,6 +2,7 @@
 
 use clap::Args;
 use http::Method;
+use serde_json::Value;
 
 use super::{
     Admin, RemoteError, Report,
@@ -23,14 +24,23 @@ impl Top {
         let answer =
             admin.call(Method::GET, &["top"]).query("policy", &self.policy).query("by", &self.by).send().await?;
         let by = self.by.as_deref().unwrap_or("refused");
-        Ok(Report::of(answer, |answer| match items(&answer["clients"]) {
-            [] => format!("No client was {by} in the last hour."),
-            clients => table(
-                ["POLICY", "KEY", &format!(">{}", by.to_uppercase()), "LAST SEEN"],
-                clients.iter().map(|client| {
-                    [text(&client["policy"]), text(&client["key"]), text(&client["count"]), time(&client["last_seen"])]
-                }),
-            ),
+        Ok(Report::of(answer, |answer| {
+            let row = |client: &Value| {
+                let policy = text(&client["policy"]) + if client["shadow"] == true { " (shadow)" } else { "" };
+                [policy, text(&client["key"]), text(&client["count"]), time(&client["last_seen"])]
+            };
+            let listing = match items(&answer["clients"]) {
+                [] => format!("No client was {by} in the last hour."),
+                clients => {
+                    table(["POLICY", "KEY", &format!(">{}", by.to_uppercase()), "LAST SEEN"], clients.iter().map(row))
+                }
+            };
+            listing
+                + if answer["partial"] == true {
+                    "\n\nRedis did not answer, so this is one gateway's count."
+                } else {
+                    ""
+                }
         }))
     }
 }

@@ -76,3 +76,12 @@ proptest! {
         prop_assert!(found == PROXY || line.contains(&found) || found.contains(':'));
     }
 }
+
+#[test]
+fn an_address_is_written_as_display_writes_it() {
+    for address in ["0.9.10.99", "100.101.200.255", "255.255.255.255", "2001:db8::1"] {
+        let mut text = "|".into();
+        crate::identity::push_address(&mut text, address.parse().unwrap());
+        assert_eq!(text, format!("|{address}"));
+    }
+}

@@ -74,7 +74,10 @@ impl Watch {
         let nodes = engine.store.inspect().await;
         let failed = nodes.iter().find(|node| !node.up);
         let place = failed.map(|node| format!(" at {}", node.address)).unwrap_or_default();
-        let cause = failed.and_then(|node| node.error.as_ref()).map(|error| format!(" ({error})")).unwrap_or_default();
+        let cause = failed
+            .and_then(|node| node.error.as_deref())
+            .map(|error| error.trim_start_matches(&format!("Redis{place}: ")));
+        let cause = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
         let seconds = lasted.as_secs();
         let text = format!(
             "weirgate: Redis{place} has been down for {seconds} s{cause}. Requests follow store.on_failure until it is back."

@@ -6,7 +6,7 @@
 
 use std::borrow::Cow;
 
-use memchr::{memchr, memchr2};
+use memchr::{memchr, memchr2, memmem};
 use smallvec::SmallVec;
 
 use super::{
@@ -31,7 +31,10 @@ pub(super) fn parse(text: &[u8], line: &mut Line<'_>) -> Result<Head, Unreadable
     let mut quoted = ["referer", "user-agent", "x-forwarded-for"].into_iter();
     for word in words {
         let field = match word.name {
-            b"" if word.is_quoted => quoted.next().and_then(|name| line.wanted_header(name)),
+            b"" if word.is_quoted => quoted.next().and_then(|name| {
+                // The gateway's own log leaves the referer blank.
+                line.wanted_header(name).filter(|_| name != "referer" || memmem::find(text, b" outcome=").is_none())
+            }),
             b"host" => Some(Field::Host),
             b"tier" => Some(Field::Tier),
             b"tenant" => Some(Field::Tenant),

@@ -24,7 +24,7 @@ impl Field {
     const NAMED: [Self; 7] =
         [Self::Method, Self::Target, Self::Host, Self::User, Self::Tier, Self::Tenant, Self::ClientName];
 
-    fn number(self) -> u16 {
+    pub(super) fn number(self) -> u16 {
         match self {
             Self::Header(place) => Self::NAMED.len() as u16 + place,
             named => Self::NAMED.iter().position(|&own| own == named).unwrap_or_default() as u16,
@@ -116,21 +116,5 @@ impl Wanted {
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (Field, &HeaderName)> {
         (0..).map(Field::Header).zip(&self.0)
-    }
-}
-
-/// The fields that a log has a place for, even if it is empty.
-#[derive(Clone, Debug, Default)]
-pub(in crate::replay) struct Carried(Vec<bool>);
-
-impl Carried {
-    pub(super) fn insert(&mut self, field: Field) {
-        let number = usize::from(field.number());
-        self.0.resize(self.0.len().max(number + 1), false);
-        self.0[number] = true;
-    }
-
-    pub(in crate::replay) fn contains(&self, field: Field) -> bool {
-        self.0.get(usize::from(field.number())) == Some(&true)
     }
 }

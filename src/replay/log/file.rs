@@ -110,7 +110,15 @@ impl LogFile {
         line: &'l mut Line<'_>,
     ) -> Result<Option<Result<Entry<'l>, Unreadable>>, LogError> {
         let parsed = loop {
-            let is_whole = self.fill().map_err(|error| LogError::Io { name: self.name.clone(), error })?;
+            let is_whole = match self.fill() {
+                // A log that was still being compressed or copied is good up to there.
+                Err(error) if error.kind() == io::ErrorKind::UnexpectedEof && self.times.is_some() => {
+                    self.reader = BufReader::new(Box::new(io::empty()));
+                    self.line_number += 1;
+                    break Err(Unreadable::CutShort);
+                }
+                filled => filled.map_err(|error| LogError::Io { name: self.name.clone(), error })?,
+            };
             if self.text.is_empty() {
                 return Ok(None);
             }

@@ -6,12 +6,10 @@ use std::{
 };
 
 use http::{Method, StatusCode, header};
-use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use percent_encoding::percent_encode;
 
 use super::{Carried, Entry, Field, Wanted, common, entry::Head, json, time::TimeReader};
-
-/// Bytes that servers let through in a URI, and `http::Uri` does not.
-const NOT_IN_URI: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'<').add(b'>').add(b'`');
+use crate::request::NOT_IN_URI;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Unreadable {
@@ -29,6 +27,8 @@ pub(crate) enum Unreadable {
     TooLong,
     #[error("a carriage return with no line feed, which `tr '\\r' '\\n'` mends")]
     BareReturn,
+    #[error("the compressed file is cut short here")]
+    CutShort,
     #[error("too far out of order")]
     OutOfOrder,
 }
@@ -53,6 +53,7 @@ impl<'w> Line<'w> {
     /// Each line is judged by itself, since a file's format can change at a reload.
     pub(super) fn parse(&mut self, text: &[u8]) -> Result<Entry<'_>, Unreadable> {
         self.packed.clear();
+        self.carried.start_line();
         let head: Head = if text.starts_with(b"{") { json::parse(text, self) } else { common::parse(text, self) }?;
         Ok(Entry { head, packed: &self.packed })
     }
@@ -95,6 +96,7 @@ impl<'w> Line<'w> {
         if !is_target || method == b"-" || Method::from_bytes(method).is_err() {
             return Err(Unreadable::Request);
         }
+        self.carried.note_redactions(target);
         self.put(Field::Method, method);
         self.put(Field::Target, std::borrow::Cow::from(percent_encode(target, NOT_IN_URI)).as_bytes());
         Ok(())

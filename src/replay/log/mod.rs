@@ -1,5 +1,6 @@
 //! From access logs, in any of the known formats, to one stream of requests in order of time.
 
+mod carried;
 mod common;
 mod entry;
 mod file;
@@ -10,7 +11,8 @@ mod time;
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-pub(super) use entry::{Carried, Entry, Field, Wanted};
+pub(super) use carried::Carried;
+pub(super) use entry::{Entry, Field, Wanted};
 pub(crate) use file::{Input, LogError};
 use indicatif::ProgressBar;
 use serde::Serialize;

@@ -39,7 +39,9 @@ pub(super) fn start(config: &LogConfig) -> io::Result<()> {
     };
     let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into()).from_env_lossy();
     let subscriber = tracing_subscriber::fmt().with_env_filter(filter).with_writer(move || stderr).with_ansi(false);
-    subscriber.event_format(format).try_init().map_err(io::Error::other)
+    // The demo may have set up a quieter log already.
+    let _ = subscriber.event_format(format).try_init();
+    Ok(())
 }
 
 /// Call before the process ends.

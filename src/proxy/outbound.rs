@@ -1,0 +1,196 @@
+//! A request's body on its way to an upstream. It passes on one frame at a time, so back-pressure holds.
+
+use std::{
+    io,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::BoxError;
+
+/// A request that is turned away after more of its body than this cannot be sent again.
+const MOST_KEPT: usize = 64 * 1024;
+
+/// How the sending is going, which decides whose fault a delay or a failure is.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Progress {
+    WaitingForClient,
+    WaitingForUpstream { since: Instant },
+    Stalled,
+    Malformed,
+}
+
+enum Start {
+    Unread,
+    /// All that has been read.
+    Kept(Vec<u8>),
+    Gone,
+}
+
+/// What all attempts to send one body share.
+struct Source {
+    /// `None` once it has ended.
+    body: Option<UnsyncBoxBody<Bytes, BoxError>>,
+    progress: Progress,
+    start: Start,
+    /// The only attempt that may still read.
+    attempt: u8,
+    /// What that attempt must send before it reads on.
+    repeat: Bytes,
+}
+
+impl Source {
+    fn has_ended(&self) -> bool {
+        self.repeat.is_empty() && self.body.as_ref().is_none_or(Body::is_end_stream)
+    }
+
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        if !self.repeat.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.repeat)))));
+        }
+        let Some(body) = &mut self.body else { return Poll::Ready(None) };
+        let polled = Pin::new(body).poll_frame(cx);
+        self.progress = match &polled {
+            Poll::Pending => Progress::WaitingForClient,
+            Poll::Ready(Some(Err(error))) => match error.downcast_ref().map(io::Error::kind) {
+                Some(io::ErrorKind::TimedOut) => Progress::Stalled,
+                _ => Progress::Malformed,
+            },
+            Poll::Ready(_) => Progress::WaitingForUpstream { since: Instant::now() },
+        };
+        match &polled {
+            Poll::Ready(Some(frame)) => match (&mut self.start, frame.as_ref().ok().and_then(Frame::data_ref)) {
+                (Start::Kept(kept), Some(data)) if kept.len() + data.len() <= MOST_KEPT => kept.extend_from_slice(data),
+                _ => self.start = Start::Gone,
+            },
+            Poll::Ready(None) => self.body = None,
+            Poll::Pending => {}
+        }
+        polled
+    }
+}
+
+/// Its type is erased, so that one pool serves every caller. An empty one allocates nothing.
+#[derive(Default)]
+pub(super) struct Outbound {
+    source: Option<Arc<Mutex<Source>>>,
+    attempt: u8,
+}
+
+impl Outbound {
+    pub(super) fn new<B>(body: B) -> Self
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        let source = (!body.is_end_stream()).then(|| Source {
+            body: Some(body.map_err(Into::into).boxed_unsync()),
+            progress: Progress::WaitingForUpstream { since: Instant::now() },
+            start: Start::Unread,
+            attempt: 0,
+            repeat: Bytes::new(),
+        });
+        Self { source: source.map(|source| Arc::new(Mutex::new(source))), attempt: 0 }
+    }
+
+    /// `None` if there is no body.
+    pub(super) fn upload(&self) -> Option<Upload> {
+        self.source.clone().map(Upload)
+    }
+}
+
+impl Body for Outbound {
+    type Data = Bytes;
+    type Error = BoxError;
+
+    fn poll_frame(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BoxError>>> {
+        match self.source.as_ref().map(|source| source.lock()) {
+            Some(mut source) if source.attempt == self.attempt => source.poll_frame(cx),
+            Some(_) => Poll::Ready(Some(Err("the request has moved to another connection".into()))),
+            None => Poll::Ready(None),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.source
+            .as_ref()
+            .map(|source| source.lock())
+            .is_none_or(|source| source.attempt == self.attempt && source.has_ended())
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let Some(source) = self.source.as_ref().map(|source| source.lock()) else { return SizeHint::with_exact(0) };
+        let rest = source.body.as_ref().map_or(Some(0), |body| body.size_hint().exact());
+        rest.map(|rest| SizeHint::with_exact(rest + source.repeat.len() as u64)).unwrap_or_default()
+    }
+}
+
+/// The exchange's hold on a body that a connection is sending.
+pub(super) struct Upload(Arc<Mutex<Source>>);
+
+impl Upload {
+    pub(super) fn progress(&self) -> Progress {
+        self.0.lock().progress
+    }
+
+    /// Keeps the start of the body for [`Self::rewind`], until this is dropped.
+    pub(super) fn keep_start(&self) {
+        let mut source = self.0.lock();
+        if matches!(source.start, Start::Unread) {
+            source.start = Start::Kept(Vec::new());
+        }
+    }
+
+    /// The body from its start, if all that was read has been kept.
+    pub(super) fn rewind(&self) -> Option<Outbound> {
+        let mut source = self.0.lock();
+        let Start::Kept(kept) = &source.start else { return None };
+        source.repeat = Bytes::copy_from_slice(kept);
+        source.attempt += 1;
+        Some(Outbound { source: Some(self.0.clone()), attempt: source.attempt })
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        self.0.lock().start = Start::Gone;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::StreamBody;
+
+    use super::*;
+
+    fn outbound(sizes: [usize; 2]) -> (Outbound, Upload) {
+        let frames = sizes.map(|size| Ok::<_, BoxError>(Frame::data(Bytes::from(vec![size as u8; size]))));
+        let body = Outbound::new(StreamBody::new(futures_util::stream::iter(frames)));
+        let upload = body.upload().unwrap();
+        upload.keep_start();
+        (body, upload)
+    }
+
+    #[tokio::test]
+    async fn a_rewound_body_is_whole_and_the_old_attempt_gets_no_more() {
+        let (mut first, upload) = outbound([2, 3]);
+        first.frame().await;
+        let second = upload.rewind().unwrap();
+        assert!(first.frame().await.unwrap().is_err());
+        assert_eq!(*second.collect().await.unwrap().to_bytes(), [2, 2, 3, 3, 3]);
+        assert_eq!(upload.rewind().unwrap().size_hint().exact(), Some(5));
+    }
+
+    #[tokio::test]
+    async fn a_long_body_cannot_be_rewound() {
+        let (body, upload) = outbound([MOST_KEPT, 1]);
+        body.collect().await.unwrap();
+        assert!(upload.rewind().is_none());
+    }
+}
