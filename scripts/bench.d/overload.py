@@ -77,7 +77,7 @@ def pace(binary: str, on_limit: str) -> bool:
         (app, log), redis = logging_app(bench, 0.02), bench.redis(core=None)
         toml = policy("pace", key="global", algorithm="token-bucket", rate=f"{LIMIT}/s", burst=BURST, on_limit=on_limit)
         gateways = [bench.gateway(app, redis, toml, core=None) for _ in range(2)]
-        seconds, connections = (8, 200) if on_limit == "delay" else (3, 8)
+        seconds, connections = (8, 200) if on_limit == "delay" else (3, 100)
         started = time.time()
         for load in [bench.wrk(gateway.port, seconds, users(1), connections) for gateway in gateways]:
             finish(load)
@@ -102,5 +102,5 @@ def depth(binary: str) -> bool:
 
 if __name__ == "__main__":
     weirgate = sys.argv[1]
-    held = [flash_sale(weirgate, 500), flash_sale(weirgate, 40_000), pace(weirgate, "delay"), pace(weirgate, "queue")]
+    held = [flash_sale(weirgate, 500), flash_sale(weirgate, 30_000), pace(weirgate, "delay"), pace(weirgate, "queue")]
     sys.exit(0 if all([*held, depth(weirgate)]) else 1)

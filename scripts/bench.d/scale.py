@@ -73,7 +73,7 @@ def long_log(binary: str) -> None:
         gateway = bench.gateway(bench.app(), redis, policy("log", algorithm="sliding-log", rate="100000/12s"))
         # Requests of one millisecond share an entry, so these come at most one in each.
         finish(bench.wrk(gateway.port, 12, users(1) + " function delay() return 1 end", 2))
-        entries = 64 * int(redis.redis("LLEN", redis.redis("KEYS", "*:log:*")))
+        entries = 64 * int(redis.redis("LLEN", redis.redis("KEYS", "*:log:sl:*")))
         before = redis.cpu_seconds()
         load = bench.load(gateway.port, 1, users(1))
         print(f"sliding-log at {entries:,} entries: {(redis.cpu_seconds() - before) * 1e6 / load.requests:.1f} µs of Redis each")

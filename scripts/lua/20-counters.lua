@@ -1,9 +1,8 @@
 -- fixed-window, sliding-counter and token-bucket, as in src/algorithm/.
 -- Key: a string of a version byte and four 6-byte integers: at, used, carry, ends.
--- All are read with one MGET, changed in these tables, and written once by `save_counters`.
+-- All of a batch are read with one MGET.
 
 local COUNTER = '<Bi6i6i6i6'
-local ATS, USEDS, CARRIES, ENDS, STORED_ENDS, CHANGED = {}, {}, {}, {}, {}, {}
 local stored = counter_count > 0 and redis.call('MGET', unpack(keys, 1, counter_count))
 
 -- MGET reports a key of another type as absent.
@@ -31,18 +30,16 @@ local function full_at(rule, at, used, carry)
   return at + quotient - floor((carry - remainder) / amount)
 end
 
--- Returns whether the cost fits, then the counter as of now; or nothing if it is unreadable.
-local function look_counter(index, rule, cost)
-  local at, used, carry, ends = ATS[index], USEDS[index], CARRIES[index], ENDS[index]
-  if not at then
-    local text = stored[index]
-    if not text then return cost <= rule.capacity, now, 0, 0, 0 end
-    if #text ~= 25 then return end
-    local version
-    version, at, used, carry, ends = unpack_at(COUNTER, text)
-    if version ~= VERSION or at < 0 or used < 0 or carry < 0 then return end
-    STORED_ENDS[index] = ends
-  end
+-- Returns at, used, carry and ends: all 0 for a new counter, and nothing for an unreadable one.
+local function load_counter(text)
+  if not text then return 0, 0, 0, 0 end
+  if #text ~= 25 then return end
+  local version, at, used, carry, ends = unpack_at(COUNTER, text)
+  if version == VERSION and at >= 0 and used >= 0 and carry >= 0 then return at, used, carry, ends end
+end
+
+-- Returns whether the cost fits, then the counter as of now.
+local function advance_counter(rule, cost, at, used, carry, ends)
   local time = now > at and now or at
   if time >= ends then return cost <= rule.capacity, time, 0, 0, 0 end
   local algorithm, window, earlier = rule.algorithm, rule.window, 0
@@ -73,45 +70,11 @@ local function charge_counter(rule, cost, at, used, carry, ends)
   return charged, used == 0 and calendar_end(rule, at) or ends
 end
 
--- Applies a verb to what `look_counter` returned, and returns used, carry and ends.
-local function change_counter(index, rule, verb, cost, receipt, at, used, carry, ends)
-  local algorithm, window = rule.algorithm, rule.window
-  if verb == RESET then
-    used, carry = 0, 0
-  elseif verb ~= REFUND then
-    used, ends = charge_counter(rule, cost, at, used, carry, ends)
-  elseif algorithm == TOKEN_BUCKET then
-    local tokens, fraction = mul_div(math.max(receipt - at, 0), rule.amount, window)
-    if tokens >= cost then tokens, fraction = cost, 0 end
-    used, carry = refill(rule, used, carry, tokens, fraction)
-    ends = full_at(rule, at, used, carry)
-  elseif receipt == ends then
-    used = math.max(used - cost, 0)
-  elseif algorithm == SLIDING_COUNTER and receipt == ends - window then
-    carry = math.max(carry - cost, 0)
-  end
-  if used == 0 and carry == 0 then at, ends = 0, 0 end
-  if not ATS[index] then CHANGED[#CHANGED + 1] = index end
-  ATS[index], USEDS[index], CARRIES[index], ENDS[index] = at, used, carry, ends
-  return used, carry, ends
-end
-
 -- Turning a number into text is slow, and most keys of a batch have the same time to live.
 local call, ttl_ends, ttl = redis.call, nil, nil
-local function store_counter(index, text, ends)
-  if ends == STORED_ENDS[index] then return call('SET', keys[index], text, 'KEEPTTL') end
+-- Without `ends` the key keeps its time to live, for which SETRANGE is the quickest way.
+local function store_counter(key, text, ends)
+  if not ends then return call('SETRANGE', key, '0', text) end
   if ends ~= ttl_ends then ttl_ends, ttl = ends, string.format('%d', ends - now + ttl_slack) end
-  return call('SET', keys[index], text, 'PX', ttl)
-end
-
-local function save_counters()
-  for i = 1, #CHANGED do
-    local index = CHANGED[i]
-    local ends = ENDS[index]
-    if ends ~= 0 then
-      store_counter(index, pack(COUNTER, VERSION, ATS[index], USEDS[index], CARRIES[index], ends), ends)
-    elseif STORED_ENDS[index] then
-      write('DEL', keys[index])
-    end
-  end
+  return call('SET', key, text, 'PX', ttl)
 end

@@ -11,6 +11,8 @@ pub(super) const BODY: &str = fragments!(
     "10-prelude",
     "20-counters",
     "25-totals",
+    "26-calls",
+    "27-staging",
     "30-sliding-log",
     "40-concurrency",
     "50-stock",
