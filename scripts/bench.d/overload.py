@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from rig import Rig, Server, fetch, finish, policy, rig, users
+from rig import Rig, Server, fetch, finish, policy, rig, users, wait_until
 
 LIMIT, BURST = 2000, 100
 
@@ -24,35 +24,40 @@ def queued(gateway: Server) -> int:
     return sum(queue["depth"] + queue["delivering"] for queue in json.loads(fetch(gateway.admin_port, "/v1/queues")[1])["queues"])
 
 
-def flash_sale(binary: str, stock: int) -> bool:
+def flash_sale(binary: str, stock: int, burst: int) -> bool:
     with rig(binary) as bench:
         (app, log), redis = logging_app(bench, 0.02), bench.redis(core=None)
-        toml = policy("sale", key="global", algorithm="token-bucket", rate="5000/s", burst=100, on_limit="queue")
+        toml = policy("sale", key="global", algorithm="token-bucket", rate="5000/s", burst=burst, on_limit="queue")
         toml += policy("one-each", key="header:x-user", algorithm="sliding-log", rate="1/h", charge_on="2xx")
         toml += policy("stock", key="global", algorithm="stock", charge_on="2xx")
-        doomed, survivor = (bench.gateway(app, redis, toml, core=None) for _ in range(2))
+        doomed, survivor = (bench.gateway(app.port, redis, toml, core=None) for _ in range(2))
         fetch(survivor.admin_port, "/v1/stock/stock", "PUT", {"amount": stock})
         answers = [bench.folder / "doomed", bench.folder / "survivor"]
         # Every third request is a bot's, and every buyer tries both gateways.
         lua = """
-            local turn, file = 0, nil
+            local turn, file = %d, nil
             function request()
                 turn = turn + 1
                 return wrk.format("POST", "/cart", { ["x-user"] = "buyer" .. (turn %% 3 == 0 and 0 or turn) }, "{}")
             end
             function response(status, headers)
-                file = file or io.open("%s", "w")
+                file = file or io.open("%s", "a")
                 if status == 202 then file:write(headers.location, "\\n") file:flush() end
             end"""
-        loads = [bench.wrk(one.port, 8, lua % path, 256) for one, path in zip((doomed, survivor), answers)]
+        loads = [bench.wrk(one.port, 8, lua % (0, path), 256) for one, path in zip((doomed, survivor), answers)]
         time.sleep(4)
         offered = sum(one.metric("weirgate_requests_total") for one in (doomed, survivor)) / 4
         doomed.process.kill()
         for load in loads:
             finish(load)
-        deadline = time.monotonic() + 120
-        while queued(survivor) and time.monotonic() < deadline:
-            time.sleep(0.5)
+
+        def in_stock() -> int:
+            return json.loads(fetch(survivor.admin_port, "/v1/stock/stock")[1])["amount"]
+
+        for wave in range(1, 30):
+            if in_stock():
+                bench.load(survivor.port, 2, lua % (wave * 10**6, answers[1]), 256)
+        wait_until("the queue is empty", lambda: not queued(survivor), 120)
 
         tickets = [line for path in answers for line in path.read_text().split()]
         seen = [line.split()[3:] for line in log.read_text().splitlines()]
@@ -61,8 +66,7 @@ def flash_sale(binary: str, stock: int) -> bool:
         expired = sum(fetch(survivor.port, ticket)[0] == 410 for ticket in missing)
         # A repeat under one idempotency key is one order.
         orders = Counter(buyer for buyer, _ in {(buyer, n if key == "-" else key) for n, (buyer, key) in enumerate(seen)})
-        left = json.loads(fetch(survivor.admin_port, "/v1/stock/stock")[1])["amount"]
-        sold = sum(orders.values())
+        sold, left = sum(orders.values()), in_stock()
         print(
             f"flash sale, {stock:,} in stock: {offered:,.0f} requests/s; {len(tickets):,} told 202 = "
             f"{len(tickets) - len(missing):,} delivered + {expired} expired; {sold:,} sold, {left:,} left, "
@@ -76,7 +80,7 @@ def pace(binary: str, on_limit: str) -> bool:
     with rig(binary) as bench:
         (app, log), redis = logging_app(bench, 0.02), bench.redis(core=None)
         toml = policy("pace", key="global", algorithm="token-bucket", rate=f"{LIMIT}/s", burst=BURST, on_limit=on_limit)
-        gateways = [bench.gateway(app, redis, toml, core=None) for _ in range(2)]
+        gateways = [bench.gateway(app.port, redis, toml, core=None) for _ in range(2)]
         seconds, connections = (8, 200) if on_limit == "delay" else (3, 100)
         started = time.time()
         for load in [bench.wrk(gateway.port, seconds, users(1), connections) for gateway in gateways]:
@@ -92,7 +96,7 @@ def pace(binary: str, on_limit: str) -> bool:
 def depth(binary: str) -> bool:
     with rig(binary) as bench:
         toml = policy("deep", key="global", algorithm="token-bucket", rate="1/h", on_limit="queue", max_waiting=10**6)
-        gateway, sizes = bench.gateway(bench.app(), bench.redis(), toml), []
+        gateway, sizes = bench.gateway(bench.app().port, bench.redis(), toml), []
         for seconds in (2, 8):
             bench.load(gateway.port, seconds, users(1))
             sizes.append(gateway.mib())
@@ -102,5 +106,7 @@ def depth(binary: str) -> bool:
 
 if __name__ == "__main__":
     weirgate = sys.argv[1]
-    held = [flash_sale(weirgate, 500), flash_sale(weirgate, 30_000), pace(weirgate, "delay"), pace(weirgate, "queue")]
+    # 500 are gone in a moment, so the larger stock is the one that is still selling when a gateway is killed.
+    held = [flash_sale(weirgate, 500, 10), flash_sale(weirgate, 40_000, BURST)]
+    held += [pace(weirgate, "delay"), pace(weirgate, "queue")]
     sys.exit(0 if all([*held, depth(weirgate)]) else 1)

@@ -1,10 +1,4 @@
-#!/usr/bin/env python3
-"""Measures `weirgate replay`: lines a second, and peak memory on a log and on one four times as long.
-
-    scripts/bench.d/replay.py target/release/weirgate
-
-Linux only. Exits with 1 if a figure misses its goal.
-"""
+"""Measures `weirgate replay`: lines a second, and peak memory on a log and on one four times as long."""
 
 import argparse
 import json

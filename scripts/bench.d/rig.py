@@ -9,7 +9,7 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +19,14 @@ SUBJECT_CORE, LOAD_CORE = 0, 1
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
+
+
+def wait_until(what: str, holds: Callable[[], bool], seconds: int = 60) -> None:
+    deadline = time.monotonic() + seconds
+    while not holds():
+        if time.monotonic() > deadline:
+            raise SystemExit(f"gave up waiting until {what}")
+        time.sleep(0.02)
 
 
 def fetch(port: int, path: str, method: str = "GET", body: object = None, **headers: str) -> tuple[int, str]:
@@ -83,17 +91,18 @@ class Rig:
         process = subprocess.Popen(pinned, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         self.stack.callback(process.wait)
         self.stack.callback(process.kill)
-        deadline = time.monotonic() + 30
-        while process.poll() is None and time.monotonic() < deadline:
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    return Server(process, port, admin_port)
-            time.sleep(0.02)
-        raise SystemExit(f"did not start: {' '.join(command)}")
 
-    def redis(self, core: int | None = SUBJECT_CORE) -> Server:
+        def listens() -> bool:
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        wait_until(f"{' '.join(command)} listens", listens)
+        return Server(process, port, admin_port)
+
+    def redis(self, core: int | None = SUBJECT_CORE, settings: str = "") -> Server:
         port = free_port()
-        return self.start(["redis-server", self.write(f'port {port}\nbind 127.0.0.1\nsave ""\n', ".conf")], port, core)
+        text = f'port {port}\nbind 127.0.0.1\nsave ""\ndir {self.folder}\n{settings}'
+        return self.start(["redis-server", self.write(text, ".conf")], port, core)
 
     def nginx(self, location: str, http: str = "", core: int | None = SUBJECT_CORE) -> Server:
         port = free_port()
@@ -112,13 +121,18 @@ class Rig:
     def app(self) -> Server:
         return self.nginx(f"return 200 {'a' * 128};", core=LOAD_CORE)
 
-    def gateway(self, app: Server, redis: Server | None, toml: str, core: int | None = SUBJECT_CORE) -> Server:
+    def gateway(self, upstream: int, redis: Server | None, toml: str, core: int | None = SUBJECT_CORE) -> Server:
+        """Returns once it is ready. Its file is the last of its process's arguments."""
         port, admin_port = free_port(), free_port()
-        head = f'listen = "127.0.0.1:{port}"\nupstream = "http://127.0.0.1:{app.port}"\n'
+        head = f'listen = "127.0.0.1:{port}"\nupstream = "http://127.0.0.1:{upstream}"\n'
         head += f'admin.listen = "127.0.0.1:{admin_port}"\n'
         if redis:
-            head += f'store = {{ url = "redis://127.0.0.1:{redis.port}", timeout = "2s", on_failure = "deny" }}\n'
-        return self.start([self.binary, "serve", "--config", self.write(head + toml, ".toml")], port, core, admin_port)
+            key = "cluster" if "cluster_enabled:1" in redis.redis("INFO", "cluster") else "url"
+            # A decision made without Redis would flatter the figures.
+            head += f'store.{key} = "redis://127.0.0.1:{redis.port}"\nstore.timeout = "2s"\nstore.on_failure = "deny"\n'
+        gateway = self.start([self.binary, "serve", "--config", self.write(head + toml, ".toml")], port, core, admin_port)
+        wait_until("the gateway is ready", lambda: fetch(admin_port, "/readyz")[0] == 200)
+        return gateway
 
     def wrk(self, port: int, seconds: int, lua: str, connections: int = 128) -> subprocess.Popen[str]:
         """`lua` defines wrk's `request`. Pass the result to `finish`."""

@@ -20,7 +20,7 @@ def main() -> None:
     options = parser.parse_args()
     with rig(options.binary) as bench:
         toml = policy("each", key="header:x-user", rate="10/s") + policy("all", key="global", rate="20000/s")
-        gateway = bench.gateway(bench.app(), bench.redis(), toml)
+        gateway = bench.gateway(bench.app().port, bench.redis(), toml)
         for tenth in range(1, 11):
             load = bench.load(gateway.port, options.seconds // 10, CHURN)
             print(
