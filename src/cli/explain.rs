@@ -16,7 +16,7 @@ use crate::{
     config::{Condition, JwtKey, OnLimit},
     identity::Caller,
     limiter::{Engine, Inquiry, Turned},
-    overload::TICKETS_PATH,
+    overload::polled_ticket,
     policy::{CompiledPolicy, Facts, Miss, PlanError, Scope, Subject},
     replay::offline_engine,
     request::{BodyView, RequestView},
@@ -95,7 +95,7 @@ fn explain(out: &mut Formatter<'_>, engine: &Engine, inquiry: &Inquiry<'_>, note
         row(out, "token", if caller.claims.is_some() { "verified" } else { "none that verifies" })?;
     }
 
-    if view.uri.path().starts_with(TICKETS_PATH) {
+    if polled_ticket(view.uri.path()).is_some() {
         return writeln!(out, "\nThe gateway answers for a queue's tickets itself, and no policy is charged.");
     }
     let mut misses = Vec::new();

@@ -18,7 +18,7 @@ use crate::{
     api::Decision,
     identity::{Caller, Identity},
     limiter::{Case, Course, Inquiry, Ruling, Snapshot, Turned},
-    overload::{Intake, Parcel, Queues, Redelivery, TICKETS_PATH},
+    overload::{Intake, Parcel, Queues, Redelivery, polled_ticket},
     policy::{PlanError, Scope},
     request::{BodyView, RequestView, Secure},
     response::{Cors, Problem, RateHeaders, is_grpc},
@@ -75,7 +75,7 @@ where
         if let Err(turned) = engine.screen(&snapshot.config, &caller, || engine.store.now()) {
             return self.turn_away(&snapshot, &caller, Problem::turned(turned));
         }
-        if self.gate.scope == Scope::Whole && inquiry.view.uri.path().starts_with(TICKETS_PATH) {
+        if self.gate.scope == Scope::Whole && polled_ticket(inquiry.view.uri.path()).is_some() {
             drop(inquiry);
             return Progress::Later(Box::pin(self.poll_ticket(snapshot, caller)));
         }
@@ -173,7 +173,7 @@ where
     }
 
     async fn poll_ticket(self, snapshot: Arc<Snapshot>, caller: Caller) -> Progress<B> {
-        let ticket = whole_uri(&self.request).path().strip_prefix(TICKETS_PATH).unwrap_or_default().to_owned();
+        let ticket = polled_ticket(whole_uri(&self.request).path()).unwrap_or_default().to_owned();
         let method = self.request.method().clone();
         let polled = match method {
             Method::GET | Method::HEAD => Queues::poll(self.gate.limiter.engine(), &ticket, caller.address).await,

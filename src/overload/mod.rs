@@ -4,7 +4,9 @@ mod delay;
 mod queue;
 
 pub(crate) use delay::DelayLines;
-pub(crate) use queue::{Courier, Destination, Intake, Parcel, Queues, Redelivery, TICKETS_PATH};
+#[cfg(feature = "gateway")]
+pub(crate) use queue::TICKETS_PATH;
+pub(crate) use queue::{Courier, Destination, Intake, Parcel, Queues, Redelivery, polled_ticket};
 
 use crate::algorithm::{Algorithm, Millis, SECOND};
 

@@ -16,7 +16,7 @@ use crate::{
     algorithm::{MINUTE, Millis},
     config::Policy,
     limiter::{Account, Case, Course, Engine, Inquiry, Ruling, Snapshot, Turned},
-    overload::TICKETS_PATH,
+    overload::polled_ticket,
     policy::Scope,
     request::{BodyView, RequestView},
     store::Operation,
@@ -117,7 +117,7 @@ impl<'w> Simulation<'w> {
         if matches!(screened, Err(Turned::Denied)) {
             return Err(Fate::Denied);
         }
-        if uri.path().starts_with(TICKETS_PATH) {
+        if polled_ticket(uri.path()).is_some() {
             return Err(if screened.is_ok() { Fate::Allowed } else { Fate::Banned });
         }
         let opened = engine.open(snapshot, &inquiry, &caller);

@@ -14,6 +14,7 @@ mod socket;
 mod source;
 mod tls;
 
+pub(crate) use access_log::REDACTED;
 pub(crate) use gateway::{Gateway, warnings};
 pub(crate) use logging::flush_log;
 pub(crate) use run::{ServeError, Server};

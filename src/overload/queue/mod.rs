@@ -18,7 +18,9 @@ pub(crate) use delivery::{Destination, Redelivery};
 pub(crate) use intake::Intake;
 use parking_lot::Mutex;
 pub(crate) use record::Parcel;
+#[cfg(feature = "gateway")]
 pub(crate) use ticket::TICKETS_PATH;
+pub(crate) use ticket::polled_ticket;
 use tokio::sync::Notify;
 
 use crate::{

@@ -20,6 +20,11 @@ use crate::{
 };
 
 pub(crate) const TICKETS_PATH: &str = "/.weirgate/tickets/";
+
+/// The ticket that a request for `path` asks after. The gateway answers these itself, and charges no policy.
+pub(crate) fn polled_ticket(path: &str) -> Option<&str> {
+    path.strip_prefix(TICKETS_PATH)
+}
 static TICKET_STATE: HeaderName = HeaderName::from_static("x-weirgate-ticket");
 static BODY_STATE: HeaderName = HeaderName::from_static("x-weirgate-body");
 const RANDOM_BYTES: usize = 16;

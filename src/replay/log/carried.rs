@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use percent_encoding::percent_decode;
 
 use super::Field;
+use crate::server::REDACTED;
 
-/// What the gateway's own log has for a query parameter that looks like a secret.
-const REDACTED: &[u8] = b"=REDACTED";
 const MOST_REDACTED: usize = 256;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -38,7 +37,8 @@ impl Carried {
 
     pub(super) fn note_redactions(&mut self, target: &[u8]) {
         let Some(start) = memchr::memchr(b'?', target) else { return };
-        for name in target[start + 1..].split(|&byte| byte == b'&').filter_map(|pair| pair.strip_suffix(REDACTED)) {
+        let pairs = target[start + 1..].split(|&byte| byte == b'&');
+        for name in pairs.filter_map(|pair| pair.strip_suffix(REDACTED.as_bytes())?.strip_suffix(b"=")) {
             if self.redacted.len() < MOST_REDACTED {
                 self.redacted.insert(percent_decode(name).collect());
             }

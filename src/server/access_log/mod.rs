@@ -17,6 +17,7 @@ use http::{Request, Response, header};
 use jiff::Timestamp;
 use pin_project_lite::pin_project;
 use prometheus::IntCounter;
+pub(crate) use redaction::REDACTED;
 use tower_service::Service;
 pub(super) use writer::check_access_log;
 

@@ -6,9 +6,14 @@ use http::Uri;
 use percent_encoding::percent_decode_str;
 use sha2::{Digest, Sha256};
 
-use crate::{Config, overload::TICKETS_PATH, request::Source};
+use crate::{
+    Config,
+    overload::{TICKETS_PATH, polled_ticket},
+    request::Source,
+};
 
-const HIDDEN: &str = "REDACTED";
+/// Stands for a secret. A replay reads it as a value that the log lacks.
+pub(crate) const REDACTED: &str = "REDACTED";
 /// A parameter with one of these in its name is taken for a secret.
 const TELLTALES: [&str; 11] =
     ["key", "token", "secret", "pass", "pwd", "auth", "sig", "session", "credential", "jwt", "code"];
@@ -37,8 +42,8 @@ impl Redaction {
     pub(super) fn apply<'a>(&self, uri: &'a Uri) -> Cow<'a, str> {
         let path = if uri.path().is_empty() { "*" } else { uri.path() };
         // Whoever has a ticket can read its response.
-        if path.starts_with(TICKETS_PATH) {
-            return format!("{TICKETS_PATH}{HIDDEN}").into();
+        if polled_ticket(path).is_some() {
+            return format!("{TICKETS_PATH}{REDACTED}").into();
         }
         let Some(query) = uri.query() else { return path.into() };
         let mut shown = format!("{path}?");
@@ -61,7 +66,7 @@ impl Redaction {
             return Some(format!("sha256-{}", hex::encode(&Sha256::digest(decode(value))[..12])).into());
         }
         let has = |word: &&str| name.windows(word.len()).any(|part| part.eq_ignore_ascii_case(word.as_bytes()));
-        TELLTALES.iter().any(has).then_some(HIDDEN.into())
+        TELLTALES.iter().any(has).then_some(REDACTED.into())
     }
 }
 

@@ -41,14 +41,15 @@ impl Round {
         }
         // The sort is stable, which keeps each slot's order.
         jobs.sort_by_key(|job| job.slot);
+        let (store_now, is_full) = (node.clock.at(now), node.health.is_full());
         let mut calls = Vec::new();
         let mut rest = jobs.as_slice();
         while !rest.is_empty() {
             let (own, others) = rest.split_at(call_length(rest));
-            let mut call =
-                wire::Call::new(own.iter().map(|job| job.operation.steps.len()).sum(), node.health.is_full());
-            let (store_now, in_store_time) = (node.clock.at(now), |job: &Job| node.clock.at(job.deadline));
-            own.iter().for_each(|job| call.push(&job.operation, in_store_time(job), store_now));
+            let mut call = wire::Call::new(own.iter().map(|job| job.operation.steps.len()).sum(), is_full);
+            for job in own {
+                call.push(&job.operation, node.clock.at(job.deadline), store_now);
+            }
             calls.push((own.len(), call));
             rest = others;
         }
