@@ -93,6 +93,8 @@ class Rig:
         self.stack.callback(process.kill)
 
         def listens() -> bool:
+            if process.poll() is not None:
+                raise SystemExit(f"did not start: {' '.join(command)}")
             with socket.socket() as probe:
                 return probe.connect_ex(("127.0.0.1", port)) == 0
 
